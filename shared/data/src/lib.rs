@@ -1,0 +1,1 @@
+//! Data sets: their layout, manifests, targets and synthesis.

@@ -1,0 +1,1 @@
+//! PSDS, F1 scores and post-processing.

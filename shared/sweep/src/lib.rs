@@ -1,0 +1,1 @@
+//! The sweep file and the settings of a job.

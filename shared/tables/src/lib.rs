@@ -1,0 +1,1 @@
+//! Tables of events, tags, durations and scores.

@@ -1,0 +1,1 @@
+//! The worker's connection, child processes and energy meters.

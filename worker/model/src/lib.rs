@@ -1,0 +1,1 @@
+//! The CRNN and its mean-teacher training step.

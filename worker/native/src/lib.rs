@@ -1,0 +1,1 @@
+//! The libtorch shim and the fused CPU and CUDA kernels.

@@ -1,0 +1,1 @@
+//! The coord-worker command: the agent and the tasks that it runs.
