@@ -1,1 +1,34 @@
-//! The sweep file and the settings of a job.
+//! The sweep file, and the [`Settings`] of each trial that it describes.
+//!
+//! ```
+//! let text = r#"
+//!     name = "dropout"
+//!     data.root = "desed"
+//!     space = { "model.dropout" = [0.3, 0.5] }
+//! "#;
+//! let sweep = sedcoord_sweep::Sweep::parse(text, "/lab/sweep.toml".as_ref())?;
+//! assert_eq!(sweep.trials()[0].settings.model.dropout, 0.3);
+//! # Ok::<(), sedcoord_sweep::Error>(())
+//! ```
+
+mod data;
+mod document;
+mod error;
+mod geometry;
+mod identity;
+mod keys;
+mod settings;
+mod space;
+mod sweep;
+mod validate;
+
+pub use data::{Data, Missing, Source};
+pub use error::Error;
+pub use geometry::Geometry;
+pub use identity::TaskKind;
+pub use settings::{
+    Augment, Features, Median, Metrics, Mixup, Model, Network, Postprocess, Precision, Select, SelectMetric,
+    Settings, Train, Tune,
+};
+pub use sweep::{Sweep, Trial};
+pub use validate::Invalid;

@@ -1,0 +1,121 @@
+//! The `[data]` table: where the sets are.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// The sets of a trial. A set that is named replaces the one under `root`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Data {
+    /// A folder in DESED's layout.
+    pub root: Option<PathBuf>,
+    /// Pool the layout's AudioSet strong clips with the strong set.
+    pub audioset_strong: bool,
+    /// Leave out the AudioSet strong clips that a test set also holds. The recipe trains on them.
+    pub exclude_audioset_overlap: bool,
+    /// What to do when a table names audio that is not there.
+    pub missing: Missing,
+    /// The share of the weak clips that is held out for validation.
+    pub weak_validation_share: f64,
+    /// Training clips with timed events.
+    #[serde(deserialize_with = "one_or_more")]
+    pub strong: Option<Vec<Source>>,
+    /// Training clips with tags.
+    #[serde(deserialize_with = "one_or_more")]
+    pub weak: Option<Vec<Source>>,
+    /// Training clips without labels.
+    #[serde(deserialize_with = "one_or_more")]
+    pub unlabeled: Option<Vec<Source>>,
+    /// Clips with timed events that pick the best epoch.
+    #[serde(deserialize_with = "one_or_more")]
+    pub validation: Option<Vec<Source>>,
+    /// Test sets by name, besides the layout's own `dev_test`.
+    pub tests: BTreeMap<String, Source>,
+}
+
+impl Default for Data {
+    fn default() -> Self {
+        Self {
+            root: None,
+            audioset_strong: false,
+            exclude_audioset_overlap: true,
+            missing: Missing::Error,
+            weak_validation_share: 0.1,
+            strong: None,
+            weak: None,
+            unlabeled: None,
+            validation: None,
+            tests: BTreeMap::new(),
+        }
+    }
+}
+
+/// What to do about audio that is not there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Missing {
+    /// Stop before any training.
+    Error,
+    /// Leave those clips out, and count them.
+    Skip,
+}
+
+/// A folder of audio and the tables about it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Source {
+    /// The folder that the tables' file names are relative to.
+    pub audio: PathBuf,
+    /// The table of events, tags or (for unlabeled clips) file names. Without it the set is the whole folder.
+    pub labels: Option<PathBuf>,
+    /// The durations to score with, in place of the audio's own.
+    pub durations: Option<PathBuf>,
+}
+
+impl Data {
+    /// Makes every path absolute, taking it from `folder`, or from the home folder if it starts with `~`.
+    pub(crate) fn anchor(&mut self, folder: &Path) {
+        let pools = [&mut self.strong, &mut self.weak, &mut self.unlabeled, &mut self.validation];
+        let sources = pools.into_iter().flatten().flatten().chain(self.tests.values_mut());
+        let paths = sources
+            .flat_map(|source| [Some(&mut source.audio), source.labels.as_mut(), source.durations.as_mut()]);
+        for path in paths.flatten().chain(&mut self.root) {
+            let anchored = match (path.strip_prefix("~"), std::env::home_dir()) {
+                (Ok(rest), Some(home)) => home.join(rest),
+                _ => folder.join(&path),
+            };
+            *path = anchored.components().collect();
+        }
+    }
+}
+
+/// Reads one table or a list of them. An untagged enum would lose the cause and the place of an error.
+fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<Source>>, D::Error> {
+    struct Sources;
+
+    impl<'de> Visitor<'de> for Sources {
+        type Value = Option<Vec<Source>>;
+
+        fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+            formatter.write_str("a table with `audio` and `labels`, or a list of them")
+        }
+
+        fn visit_unit<E>(self) -> Result<Self::Value, E> {
+            Ok(None)
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+            Source::deserialize(MapAccessDeserializer::new(map)).map(|source| Some(vec![source]))
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+            Vec::deserialize(SeqAccessDeserializer::new(list)).map(Some)
+        }
+    }
+
+    deserializer.deserialize_any(Sources)
+}

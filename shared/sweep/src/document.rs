@@ -1,0 +1,89 @@
+//! Editing the parsed file. Variants and points of a space are laid over it with their places kept, so an
+//! error in any trial points at the line that caused it.
+
+use std::path::Path;
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use toml::Spanned;
+use toml::de::{DeString, DeTable, DeValue};
+
+use crate::error::Fault;
+use crate::{Invalid, Settings, keys};
+
+pub(crate) type Key<'a> = Spanned<DeString<'a>>;
+pub(crate) type Value<'a> = Spanned<DeValue<'a>>;
+
+/// Reads `value`, naming `key` if it is of the wrong type.
+pub(crate) fn read<T: DeserializeOwned>(key: &str, value: &Value) -> Result<T, Fault> {
+    T::deserialize(value.clone().into_deserializer()).map_err(|error| about(key, error.into()))
+}
+
+pub(crate) fn as_table<'a, 'b>(key: &str, value: &'b Value<'a>) -> Result<&'b DeTable<'a>, Fault> {
+    value.get_ref().as_table().ok_or_else(|| Fault::at(value, format!("`{key}` must be a table")))
+}
+
+/// A table in which the dotted `key` has `value`.
+pub(crate) fn nest<'a>(key: &Key, value: &Value<'a>) -> DeTable<'a> {
+    let entry =
+        |part: &str, value| DeTable::from_iter([(Spanned::new(key.span(), part.to_owned().into()), value)]);
+    // No setting is this deep, and the rest of the key stays in one piece for the error to name.
+    let mut parts: Vec<&str> = key.get_ref().splitn(4, '.').collect();
+    let innermost = entry(parts.pop().unwrap_or_default(), value.clone());
+    parts.iter().rfold(innermost, |inner, part| entry(part, Spanned::new(key.span(), DeValue::Table(inner))))
+}
+
+/// Tables are merged key by key; anything else is replaced.
+pub(crate) fn overlay<'a>(base: &mut DeTable<'a>, top: &DeTable<'a>) {
+    for (key, value) in top {
+        match (base.get_mut(key).map(Spanned::get_mut), value.get_ref()) {
+            (Some(DeValue::Table(below)), DeValue::Table(above)) => overlay(below, above),
+            _ => drop(base.insert(key.clone(), value.clone())),
+        }
+    }
+}
+
+/// The value of a dotted key.
+pub(crate) fn find<'a, 'b>(table: &'b DeTable<'a>, key: &str) -> Option<&'b Value<'a>> {
+    table.get(key).or_else(|| {
+        let (first, rest) = key.split_once('.')?;
+        find(table.get(first)?.get_ref().as_table()?, rest)
+    })
+}
+
+/// The checked settings that `table` describes, with paths taken from `folder`.
+pub(crate) fn settings(table: &DeTable, folder: &Path) -> Result<Settings, Fault> {
+    keys::check_settings(table)?;
+    let document = Spanned::new(0..0, table.clone());
+    let mut settings = Settings::deserialize(document.into_deserializer()).map_err(|error| {
+        let fault = Fault::from(error);
+        match fault.offset.and_then(|offset| key_at(table, offset)) {
+            Some(key) => about(&key, fault),
+            None => fault,
+        }
+    })?;
+    settings.data.anchor(folder);
+    settings.validate().map_err(|invalid| place(table, &invalid))?;
+    Ok(settings)
+}
+
+fn about(key: &str, fault: Fault) -> Fault {
+    Fault { message: format!("`{key}`: {}", fault.message), ..fault }
+}
+
+/// The dotted key of the innermost value that holds `offset`.
+fn key_at(table: &DeTable, offset: usize) -> Option<String> {
+    let inner = table.iter().find_map(|(key, value)| {
+        key_at(value.get_ref().as_table()?, offset).map(|rest| format!("{}.{rest}", key.get_ref()))
+    });
+    inner.or_else(|| {
+        table.iter().find(|(_, value)| value.span().contains(&offset)).map(|(key, _)| key.to_string())
+    })
+}
+
+/// Points at the setting or, if it is a default that no longer fits, at the table that it belongs in.
+fn place(table: &DeTable, invalid: &Invalid) -> Fault {
+    let mut keys = std::iter::successors(Some(invalid.key.as_str()), |key| Some(key.rsplit_once('.')?.0));
+    let offset = keys.find_map(|key| find(table, key)).map(|value| value.span().start);
+    Fault { offset, message: invalid.to_string() }
+}

@@ -1,0 +1,73 @@
+//! Which settings decide the result of each kind of task.
+
+use serde_json::json;
+
+use crate::{Features, Model, Settings, Train};
+
+/// The kinds of task that a sweep is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TaskKind {
+    /// Checks the data and freezes a manifest.
+    Inspect,
+    /// Trains one job.
+    Train,
+    /// Scores one model on one test set.
+    Evaluate,
+    /// Measures one architecture's inference energy.
+    Meter,
+}
+
+impl Settings {
+    /// The settings that decide a task's result, as canonical JSON: trials with equal text can share the task.
+    ///
+    /// Only [`TaskKind::Inspect`] reads paths. For the others the caller adds the manifest's digests, and the
+    /// seed or the model where there is one.
+    pub fn reads(&self, kind: TaskKind) -> String {
+        let Self { data, features, augment, postprocess, metrics, .. } = self;
+        let model = Model { pooling: Some(self.pooling()), ..self.model.clone() };
+        let mut read = match kind {
+            TaskKind::Inspect => json!({
+                "data": data,
+                "pools": self.train.batch.map(|share| share > 0),
+                "clip_seconds": features.clip_seconds,
+                "classes": postprocess.median.named_classes(),
+            }),
+            TaskKind::Train => json!({
+                "features": features,
+                "model": model,
+                "train": Train { devices: 1, ..self.train.clone() },
+                "augment": augment,
+                "postprocess": postprocess,
+                "metrics": metrics,
+            }),
+            TaskKind::Evaluate => json!({
+                "features": features,
+                "model": model,
+                "precision": self.train.precision,
+                "postprocess": postprocess,
+                "metrics": metrics,
+            }),
+            TaskKind::Meter => json!({
+                "features": features,
+                "channels": model.channels,
+                "pooling": model.pooling,
+                "gru": [model.gru_hidden, model.gru_layers],
+                "precision": self.train.precision,
+            }),
+        };
+        read.sort_all_objects();
+        read.to_string()
+    }
+
+    /// What inference energy is compared with: the recipe's features and CRNN, at this trial's clip length
+    /// and precision.
+    pub fn baseline(&self) -> Self {
+        let features = Features { clip_seconds: self.features.clip_seconds, ..Features::default() };
+        Self { features, model: Model::default(), ..self.clone() }
+    }
+
+    /// Whether inference costs what the baseline's does, so that the energy ratio is exactly 1.
+    pub fn is_baseline(&self) -> bool {
+        self.reads(TaskKind::Meter) == self.baseline().reads(TaskKind::Meter)
+    }
+}

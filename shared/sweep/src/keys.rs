@@ -1,0 +1,118 @@
+//! The keys that a sweep file may hold, and the nearest one to a key that it may not.
+
+use std::sync::LazyLock;
+
+use serde_json::{Map, Value as Json, json};
+use toml::de::{DeTable, DeValue};
+
+use crate::document::Key;
+use crate::error::Fault;
+use crate::{Settings, Source};
+
+/// Stands for a name that the user chooses.
+const ANY_NAME: &str = "NAME";
+
+/// Keys of the file format that this version cannot act on. Ignoring one would run another experiment.
+const UNSUPPORTED: [&str; 6] = [
+    "extractors",
+    "embedding",
+    "search.trials",
+    "search.objective",
+    "search.early_stopping",
+    "search.budget_kwh",
+];
+
+/// The tree of settings, taken from their types so that the two cannot drift apart.
+static SETTINGS: LazyLock<Json> = LazyLock::new(|| {
+    let mut tree = json!(Settings::default());
+    for pool in ["strong", "weak", "unlabeled", "validation"] {
+        tree["data"][pool] = json!([Source::default()]);
+    }
+    tree["data"]["tests"] = json!({ ANY_NAME: Source::default() });
+    tree
+});
+
+/// Checks a table that holds settings alone.
+pub(crate) fn check_settings(table: &DeTable) -> Result<(), Fault> {
+    check_settings_and(table, json!({}))
+}
+
+/// Checks a table that holds settings and the keys of `others`.
+pub(crate) fn check_settings_and(table: &DeTable, mut others: Json) -> Result<(), Fault> {
+    for (key, branch) in SETTINGS.as_object().into_iter().flatten() {
+        others[key] = branch.clone();
+    }
+    Walk { root: &others }.table(table, &others, "")
+}
+
+struct Walk<'a> {
+    root: &'a Json,
+}
+
+impl Walk<'_> {
+    fn table(&self, table: &DeTable, known: &Json, prefix: &str) -> Result<(), Fault> {
+        for (key, value) in table {
+            let name = format!("{prefix}{}", key.get_ref());
+            let Some(branch) = known.get(key.get_ref().as_ref()).or_else(|| known.get(ANY_NAME)) else {
+                return Err(self.unknown(key, prefix));
+            };
+            let (fields, items) = match (fields(branch), value.get_ref()) {
+                (None, DeValue::Array(items)) if name == "train.batch" && items.len() != 3 => {
+                    return Err(Fault::at(
+                        value,
+                        "`train.batch` must be three shares: [strong, weak, unlabeled]",
+                    ));
+                }
+                (None, _) => continue,
+                (Some(fields), DeValue::Array(items)) if branch.is_array() => (fields, &items[..]),
+                (Some(fields), _) => (fields, std::slice::from_ref(value)),
+            };
+            for item in items {
+                let table = item.get_ref().as_table().ok_or_else(|| {
+                    let keys: Vec<&str> =
+                        fields.as_object().into_iter().flat_map(Map::keys).map(String::as_str).collect();
+                    Fault::at(item, format!("`{name}` must be a table, with keys from: {}", keys.join(", ")))
+                })?;
+                self.table(table, fields, &format!("{name}."))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn unknown(&self, key: &Key, prefix: &str) -> Fault {
+        let name = format!("{prefix}{}", key.get_ref());
+        if UNSUPPORTED.contains(&name.as_str()) {
+            return Fault::at(key, format!("`{name}` is not supported by this version of sedcoord"));
+        }
+        let mut known = Vec::new();
+        list(self.root, "", &mut known);
+        let typed: String = key.get_ref().to_lowercase().chars().take(100).collect();
+        // Comparing last parts finds a right key in the wrong table; between equals, the same table wins.
+        let likeness = |candidate: &String| {
+            let last = candidate.rsplit('.').next().unwrap_or_default();
+            let same_table = candidate.strip_suffix(last) == Some(prefix);
+            let spelling =
+                strsim::jaro_winkler(&typed, last).max(strsim::normalized_levenshtein(&typed, candidate));
+            spelling + if same_table { 0.1 } else { 0.0 }
+        };
+        let nearest = known
+            .iter()
+            .rev()
+            .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+            .cloned()
+            .unwrap_or_default();
+        Fault::at(key, format!("unknown key `{name}`; the nearest known key is `{nearest}`"))
+    }
+}
+
+/// The keys under a branch that is a table, or a list of tables.
+fn fields(branch: &Json) -> Option<&Json> {
+    Some(branch.get(0).unwrap_or(branch)).filter(|fields| fields.is_object())
+}
+
+fn list(branch: &Json, prefix: &str, names: &mut Vec<String>) {
+    for (key, inner) in fields(branch).and_then(Json::as_object).into_iter().flatten() {
+        names.push(format!("{prefix}{key}"));
+        list(inner, &format!("{prefix}{key}."), names);
+    }
+}

@@ -1,0 +1,169 @@
+//! The ranges and the combinations of settings that make sense.
+
+use std::fmt::Debug;
+use std::ops::RangeInclusive;
+
+use crate::{Median, Settings, Source};
+
+const MAX_NAME_CHARS: usize = 64;
+
+/// A setting that cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{key}` {reason}")]
+pub struct Invalid {
+    /// Its dotted name.
+    pub key: String,
+    /// The rest of the sentence.
+    pub reason: String,
+}
+
+type Checked = Result<(), Invalid>;
+
+fn require(key: &str, holds: bool, reason: impl FnOnce() -> String) -> Checked {
+    if holds { Ok(()) } else { Err(Invalid { key: key.to_owned(), reason: reason() }) }
+}
+
+fn within<T: PartialOrd + Debug>(key: &str, value: T, range: RangeInclusive<T>) -> Checked {
+    require(key, range.contains(&value), || {
+        format!("must be from {:?} to {:?}, not {value:?}", range.start(), range.end())
+    })
+}
+
+/// Names end up in tables, metric labels and file names, so they hold nothing that those treat specially.
+pub(crate) fn check_name(key: &str, name: &str) -> Checked {
+    let plain = name.starts_with(char::is_alphanumeric)
+        && !name.ends_with(' ')
+        && name.chars().all(|c| c.is_alphanumeric() || " -_.+".contains(c))
+        && name.chars().count() <= MAX_NAME_CHARS;
+    require(key, plain, || {
+        format!(
+            "cannot use the name {name:?}: a name is up to {MAX_NAME_CHARS} letters, digits, spaces and \
+             `-_.+`, and starts with a letter or digit"
+        )
+    })
+}
+
+impl Settings {
+    /// Checks every value. The settings of a [`Sweep`](crate::Sweep) that was read from a file have passed.
+    pub fn validate(&self) -> Result<(), Invalid> {
+        self.validate_features()?;
+        self.validate_model()?;
+        self.validate_training()?;
+        self.validate_postprocess()?;
+        self.validate_data()
+    }
+
+    fn validate_features(&self) -> Checked {
+        let features = &self.features;
+        within("features.sample_rate", features.sample_rate, 1000..=768_000)?;
+        within("features.n_fft", features.n_fft, 16..=65_536)?;
+        require("features.n_fft", features.n_fft.is_multiple_of(2), || "must be even".into())?;
+        within("features.hop", features.hop, 1..=features.n_fft)?;
+        within("features.n_mels", features.n_mels, 1..=1024)?;
+        let nyquist = f64::from(features.sample_rate) / 2.0;
+        require("features.f_max", features.f_max > 0.0 && features.f_max <= nyquist, || {
+            format!("must be above 0 and at most {nyquist}, half the sample rate, not {}", features.f_max)
+        })?;
+        require("features.f_min", (0.0..features.f_max).contains(&features.f_min), || {
+            format!("must be from 0 to below `f_max` ({}), not {}", features.f_max, features.f_min)
+        })?;
+        within("features.clip_seconds", features.clip_seconds, 0.25..=600.0)?;
+        require("features.clip_seconds", features.samples() >= features.n_fft, || {
+            format!("makes {} samples, fewer than `n_fft` ({})", features.samples(), features.n_fft)
+        })?;
+        require("features.hop", features.frames() <= 100_000, || {
+            format!("makes {} frames a clip; the limit is 100000", features.frames())
+        })
+    }
+
+    fn validate_model(&self) -> Checked {
+        let model = &self.model;
+        let blocks = model.channels.len();
+        require("model.channels", (1..=32).contains(&blocks), || {
+            format!("must list 1 to 32 blocks, not {blocks}")
+        })?;
+        model.channels.iter().try_for_each(|&channels| within("model.channels", channels, 1..=4096))?;
+        within("model.gru_hidden", model.gru_hidden, 1..=4096)?;
+        within("model.gru_layers", model.gru_layers, 1..=16)?;
+        within("model.dropout", model.dropout, 0.0..=0.99)?;
+        within("model.norm_momentum", model.norm_momentum, 1e-6..=1.0)?;
+        within("model.norm_eps", model.norm_eps, 1e-12..=1.0)?;
+
+        let pooling = self.pooling();
+        require("model.pooling", pooling.len() == blocks, || {
+            format!("has {} pairs, but `model.channels` has {blocks} blocks", pooling.len())
+        })?;
+        pooling.as_flattened().iter().try_for_each(|&factor| within("model.pooling", factor, 1..=1024))?;
+        let bands = pooling.iter().fold(self.features.n_mels, |bands, [_, mel]| bands / mel);
+        require("model.pooling", bands == 1, || {
+            format!("must pool the {} mel bands down to 1, but leaves {bands}", self.features.n_mels)
+        })?;
+        require("model.pooling", self.geometry().output_frames > 0, || {
+            format!("leaves none of a clip's {} frames", self.features.frames())
+        })
+    }
+
+    fn validate_training(&self) -> Checked {
+        let train = &self.train;
+        within("train.epochs", train.epochs, 1..=100_000)?;
+        within("train.warmup_epochs", train.warmup_epochs, 0..=100_000)?;
+        within("train.steps_per_epoch", train.steps_per_epoch.unwrap_or(1), 1..=10_000_000)?;
+        train.batch.iter().try_for_each(|&share| within("train.batch", share, 0..=4096))?;
+        require("train.batch", train.batch[0] + train.batch[1] > 0, || {
+            "needs strong or weak rows: its shares are [strong, weak, unlabeled]".into()
+        })?;
+        require("train.lr", train.lr > 0.0 && train.lr.is_finite(), || {
+            format!("must be a finite number above 0, not {}", train.lr)
+        })?;
+        require("train.devices", train.devices == 1, || {
+            "must be 1: this version trains a job on one device".into()
+        })?;
+        within("train.ema_decay", train.ema_decay, 0.0..=1.0)?;
+        within("train.consistency_weight", train.consistency_weight, 0.0..=10_000.0)?;
+        within("train.validate_every", train.validate_every, 1..=100_000)?;
+        within("augment.mixup_probability", self.augment.mixup_probability, 0.0..=1.0)?;
+        within("augment.mixup_alpha", self.augment.mixup_alpha, 0.01..=100.0)
+    }
+
+    fn validate_postprocess(&self) -> Checked {
+        let check_width = |key: &str, width: usize| within(key, width, 1..=999);
+        match &self.postprocess.median {
+            Median::All(width) => check_width("postprocess.median", *width)?,
+            Median::PerClass(widths) => widths
+                .iter()
+                .try_for_each(|(class, &width)| check_width(&format!("postprocess.median.{class}"), width))?,
+        }
+        within("postprocess.threshold", self.postprocess.threshold, 0.0..=1.0)
+    }
+
+    fn validate_data(&self) -> Checked {
+        let data = &self.data;
+        within("data.weak_validation_share", data.weak_validation_share, 0.0..=0.9)?;
+        let [strong, weak, unlabeled] = self.train.batch.map(|share| share > 0);
+        require("data", *data != crate::Data::default(), || {
+            "is missing: give `data.root`, a folder in DESED's layout, or name each set".into()
+        })?;
+        require("data.audioset_strong", !data.audioset_strong || data.root.is_some(), || {
+            "needs `data.root`; without one, list those clips under `data.strong`".into()
+        })?;
+        self.validate_pool("data.strong", data.strong.as_deref(), strong, true)?;
+        self.validate_pool("data.weak", data.weak.as_deref(), weak, true)?;
+        self.validate_pool("data.unlabeled", data.unlabeled.as_deref(), unlabeled, false)?;
+        self.validate_pool("data.validation", data.validation.as_deref(), true, true)?;
+        require("data.tests", data.tests.len() <= 100, || "may name at most 100 sets".into())?;
+        data.tests.keys().try_for_each(|name| check_name(&format!("data.tests.{name}"), name))
+    }
+
+    fn validate_pool(&self, key: &str, sources: Option<&[Source]>, needed: bool, labelled: bool) -> Checked {
+        let hint = if key == "data.validation" { "" } else { ", or set its share of `train.batch` to 0" };
+        let Some(sources) = sources else {
+            return require(key, !needed || self.data.root.is_some(), || {
+                format!("is missing: name that set or `data.root`{hint}")
+            });
+        };
+        require(key, !needed || !sources.is_empty(), || format!("is an empty list: name a set{hint}"))?;
+        require(key, !labelled || sources.iter().all(|source| source.labels.is_some()), || {
+            "needs `labels`".into()
+        })
+    }
+}
