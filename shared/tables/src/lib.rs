@@ -1,1 +1,40 @@
-//! Tables of events, tags, durations and scores.
+//! Reads the tables that users bring: events, tags, file lists, durations and frame scores.
+//!
+//! Columns are found by name, in any order and letter case, and unknown ones are ignored. Tabs, commas and
+//! semicolons all separate cells; quotes, a byte-order mark, any line end, empty rows and a title above the
+//! header change nothing. Whatever could be read in two ways is an [`Error`] that gives the file and line.
+//!
+//! ```
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("labels.tsv");
+//! std::fs::write(&path, "filename\tonset\toffset\tevent_label\na.wav\t0.5\t2\tDog\nb.wav\t\t\t\n").unwrap();
+//! let table = sedcoord_tables::read_events(&path).unwrap();
+//! assert_eq!(table.labels, ["Dog"]);
+//! assert_eq!(table.clips[0].events[0].offset, 2.0);
+//! assert!(table.clips[1].events.is_empty());
+//! ```
+
+mod clips;
+mod error;
+mod events;
+mod folder;
+mod names;
+mod records;
+mod scores;
+mod table;
+
+pub use clips::{ClipDuration, ClipTags, ListedFile, TagTable, read_durations, read_file_list, read_tags};
+pub use error::{Error, Result};
+pub use events::{ClipEvents, Event, EventTable, read_detections, read_events};
+pub use folder::{list_tables, threshold_in_name};
+pub use names::{clip_id, label_key};
+pub use scores::{ScoreTable, read_scores};
+
+/// The largest table that is read: 2 GiB, or about six days of one recording's frame scores.
+pub const MAX_TABLE_BYTES: u64 = 2 << 30;
+
+/// The largest time or duration that a table may hold: a little over 11 days.
+pub const MAX_SECONDS: f64 = 1e6;
+
+/// The most classes that a table may name.
+pub const MAX_CLASSES: usize = 10_000;
