@@ -1,1 +1,18 @@
-//! The gRPC API and the stored records.
+//! The gRPC API, the stored records and the messages between a worker's agent and its child processes.
+
+pub mod access;
+pub mod artifact;
+mod names;
+mod pipe;
+
+pub use generated::*;
+pub use pipe::{read_message, write_message};
+
+#[allow(clippy::large_enum_variant)]
+mod generated {
+    tonic::include_proto!("sedcoord.v1");
+}
+
+/// Part of every task's identity. Raise it when a change makes the same settings and data give other numbers,
+/// so that earlier results are not taken for new ones.
+pub const NUMERICS_VERSION: u32 = 1;
