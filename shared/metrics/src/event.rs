@@ -1,0 +1,135 @@
+//! Events, and the tidy form in which the metrics see one clip's events.
+
+use std::ops::{AddAssign, Range};
+
+use sedcoord_tables::MAX_SECONDS;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Result, require};
+
+/// An annotated or detected sound.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    /// An index into the list of classes.
+    pub class: usize,
+    /// Seconds from the start of the clip.
+    pub onset: f64,
+    /// Seconds from the start of the clip.
+    pub offset: f64,
+}
+
+/// What was changed to make events scorable.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Repairs {
+    /// Events absorbed by one of the same class that they overlap or repeat.
+    pub merged: usize,
+    /// Events dropped for having no length.
+    pub empty: usize,
+}
+
+impl AddAssign for Repairs {
+    fn add_assign(&mut self, other: Self) {
+        self.merged += other.merged;
+        self.empty += other.empty;
+    }
+}
+
+/// A stretch of time in seconds.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Span {
+    pub onset: f64,
+    pub offset: f64,
+}
+
+impl Span {
+    pub fn length(self) -> f64 {
+        self.offset - self.onset
+    }
+
+    pub fn overlap(self, other: Self) -> f64 {
+        (self.offset.min(other.offset) - self.onset.max(other.onset)).max(0.0)
+    }
+
+    pub fn contains(self, other: Self) -> bool {
+        self.onset <= other.onset && other.offset <= self.offset
+    }
+}
+
+/// One clip's events. Those of a class are in time order and have length; they may touch but never overlap.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Timeline {
+    spans: Vec<Span>,
+    /// The class of each span, rising.
+    classes: Vec<usize>,
+}
+
+impl Timeline {
+    pub fn new(mut events: Vec<Event>, class_count: usize, repairs: &mut Repairs) -> Result<Self> {
+        events.sort_unstable_by(|a, b| a.class.cmp(&b.class).then(a.onset.total_cmp(&b.onset)));
+        let mut timeline =
+            Self { spans: Vec::with_capacity(events.len()), classes: Vec::with_capacity(events.len()) };
+        for Event { class, onset, offset } in events {
+            require(class < class_count, || format!("an event has class {class}, of {class_count} classes"))?;
+            require(-MAX_SECONDS <= onset && onset <= offset && offset <= MAX_SECONDS, || {
+                format!("an event cannot run from {onset} to {offset} s")
+            })?;
+            match timeline.spans.last_mut() {
+                _ if onset == offset => repairs.empty += 1,
+                Some(last) if timeline.classes.last() == Some(&class) && onset < last.offset => {
+                    last.offset = last.offset.max(offset);
+                    repairs.merged += 1;
+                }
+                _ => {
+                    timeline.spans.push(Span { onset, offset });
+                    timeline.classes.push(class);
+                }
+            }
+        }
+        Ok(timeline)
+    }
+
+    pub fn of(&self, class: usize) -> &[Span] {
+        let start = self.classes.partition_point(|&other| other < class);
+        &self.spans[start..self.classes.partition_point(|&other| other <= class)]
+    }
+
+    /// The classes that have events, each with its own.
+    pub fn by_class(&self) -> impl Iterator<Item = (usize, &[Span])> {
+        self.classes.chunk_by(|a, b| a == b).map(|same| (same[0], self.of(same[0])))
+    }
+}
+
+/// Finds the spans that a query overlaps, in constant time when each query is near the one before.
+pub(crate) struct Cursor<'a> {
+    /// In time order, without overlaps.
+    pub spans: &'a [Span],
+    /// How many spans start before the latest query ends.
+    started: usize,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(spans: &'a [Span]) -> Self {
+        Self { spans, started: 0 }
+    }
+
+    pub fn overlapping(&mut self, query: Span) -> Range<usize> {
+        while self.spans.get(self.started).is_some_and(|span| span.onset < query.offset) {
+            self.started += 1;
+        }
+        while self.started > 0 && self.spans[self.started - 1].onset >= query.offset {
+            self.started -= 1;
+        }
+        let is_over = |span: &Span| span.offset <= query.onset;
+        let first = match &self.spans[..self.started] {
+            [.., last] if is_over(last) => self.started,
+            [.., previous, _] if is_over(previous) => self.started - 1,
+            started => started.partition_point(is_over),
+        };
+        first..self.started
+    }
+}
+
+/// Rounds a time to the microsecond, as sed_scores_eval does before every comparison.
+pub(crate) fn to_microsecond(seconds: f64) -> f64 {
+    (seconds * 1e6).round_ties_even() / 1e6
+}
