@@ -29,6 +29,7 @@ impl Settings {
             TaskKind::Inspect => json!({
                 "data": data,
                 "pools": self.train.batch.map(|share| share > 0),
+                "sample_rate": features.sample_rate,
                 "clip_seconds": features.clip_seconds,
                 "classes": postprocess.median.named_classes(),
             }),
