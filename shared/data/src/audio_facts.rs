@@ -1,0 +1,99 @@
+//! Reading every audio file once. What was learnt is remembered until the file's size or times change.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use sedcoord_audio::Decoder;
+use serde::{Deserialize, Serialize};
+
+use crate::private::write_json;
+use crate::{Digest, Error, Progress, Result, create_private_dir};
+
+/// The version is in the name, so that other releases neither read nor disturb it.
+const MEMORY_FOLDER: &str = "inspected-v1";
+
+/// Files are read whole. WAV cannot hold more.
+const MAX_FILE_BYTES: u64 = 4 << 30;
+
+/// What decoding a file showed.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct AudioFacts {
+    /// Of the bytes. Lossy formats decode a little differently on different CPUs, so this is the identity.
+    pub digest: Digest,
+    /// Of the samples, to know a copy in another container or with other tags. Silence has none: two silent
+    /// clips are not the same recording.
+    pub sound: Option<Digest>,
+    pub sample_rate: u32,
+    pub frames: u64,
+}
+
+/// Size, modification time and change time. Copying can preserve the first two, but not the third.
+type Stamp = (u64, [i64; 4]);
+
+/// The facts of each of `files`, which belong to `folder`. The first faulty file in their order is the error.
+pub(crate) fn audio_facts(
+    folder: &Path,
+    files: &[&Path],
+    cache: &Path,
+    progress: &Progress,
+) -> Result<Vec<AudioFacts>> {
+    let memories = cache.join(MEMORY_FOLDER);
+    let memory_path = memories.join(format!("{}.json", Digest::of(folder.as_os_str().as_encoded_bytes())));
+    // Whatever cannot be recalled is learnt again.
+    let mut memory: HashMap<PathBuf, (Stamp, AudioFacts)> =
+        fs::read(&memory_path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+
+    let learn = |&path: &&Path| {
+        let stamp = stamp(path)?;
+        let recalled = memory.get(path).filter(|(known, _)| *known == stamp);
+        let facts = recalled.map_or_else(|| decode(path), |(_, facts)| Ok(*facts));
+        progress.advance(1);
+        Ok((facts?, recalled.is_none().then_some(stamp)))
+    };
+    let outcomes: Vec<Result<_>> = files.par_iter().map(learn).collect();
+
+    // The good files are remembered even if one is bad, so that mending it is quick.
+    let mut changed = false;
+    for (&path, outcome) in files.iter().zip(&outcomes) {
+        if let Ok((facts, Some(stamp))) = outcome {
+            memory.insert(path.to_owned(), (*stamp, *facts));
+            changed = true;
+        }
+    }
+    if changed {
+        create_private_dir(&memories)?;
+        write_json(&memory_path, &memory)?;
+    }
+    outcomes.into_iter().map(|outcome| Ok(outcome?.0)).collect()
+}
+
+fn unreadable(path: &Path) -> impl Fn(std::io::Error) -> Error {
+    move |cause| Error::input(path, sedcoord_audio::Cause::Io(cause))
+}
+
+fn stamp(path: &Path) -> Result<Stamp> {
+    let file = fs::metadata(path).map_err(unreadable(path))?;
+    if file.len() > MAX_FILE_BYTES {
+        return Err(Error::input(path, "an audio file may be at most 4 GiB; split it"));
+    }
+    Ok((file.len(), [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()]))
+}
+
+fn decode(path: &Path) -> Result<AudioFacts> {
+    let bytes = fs::read(path).map_err(unreadable(path))?;
+    let digest = Digest::of(&bytes);
+    let mut samples = blake3::Hasher::new();
+    let mut audible = false;
+    let info = Decoder::from_bytes(path, bytes)?.for_each_block(|block| {
+        audible = audible || block.iter().any(|&sample| sample != 0.0);
+        samples.update(bytemuck::cast_slice(block));
+    })?;
+    if info.frames == 0 {
+        return Err(Error::input(path, "the audio holds no samples"));
+    }
+    let sound = audible.then(|| Digest(samples.finalize().into()));
+    Ok(AudioFacts { digest, sound, sample_rate: info.sample_rate, frames: info.frames })
+}

@@ -1,0 +1,191 @@
+//! The frozen record of a trial's data: every clip, its labels and its digest.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use sedcoord_audio::Decoder;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{Error, Result};
+
+pub(crate) const VERSION: u32 = 1;
+
+/// The data of a trial, as [`inspect`](crate::inspect) found it. A pool whose batch share is 0 is empty.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub(crate) version: u32,
+    /// The labels of the training and validation tables, sorted. This is the order of the network's outputs.
+    pub classes: Vec<String>,
+    /// Training clips with events.
+    pub strong: Set,
+    /// Training clips with tags.
+    pub weak: Set,
+    /// Training clips without labels.
+    pub unlabeled: Set,
+    /// The weak clips that are held out. There may be none.
+    pub weak_validation: Set,
+    /// Validation clips with events.
+    pub validation: Set,
+    /// The test sets by name.
+    pub tests: BTreeMap<String, Set>,
+    /// What the user should know, although it stops nothing.
+    pub warnings: Vec<String>,
+}
+
+/// Recordings that play one part.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Set {
+    /// In an order that is the same on every machine.
+    pub recordings: Vec<Recording>,
+    /// Whether events or tags are known.
+    pub labelled: bool,
+    /// Clips that were left out because their audio is missing.
+    pub missing: usize,
+}
+
+/// One audio file and what is known about it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Recording {
+    /// As its table or folder names it. A pooled set may hold a name twice.
+    pub name: String,
+    /// Absolute.
+    pub path: PathBuf,
+    /// Of the file's bytes.
+    pub digest: Digest,
+    /// The file's own rate, in hertz.
+    pub sample_rate: u32,
+    /// Samples in each channel; at least one.
+    pub frames: u64,
+    /// What the set's durations table says, if anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stated_seconds: Option<f64>,
+    /// By onset, and otherwise as written: they may overlap, be empty or pass the end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<Event>,
+    /// The classes of a weak clip, sorted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<usize>,
+}
+
+/// An annotated event.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    /// An index into [`Manifest::classes`].
+    pub class: usize,
+    /// Seconds from the start of the recording.
+    pub onset: f64,
+    /// Seconds from the start of the recording.
+    pub offset: f64,
+}
+
+/// A BLAKE3 hash. It prints, and is stored, in hexadecimal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Digest(pub [u8; 32]);
+
+impl Digest {
+    /// The hash of `bytes`.
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(blake3::hash(bytes).into())
+    }
+}
+
+impl std::fmt::Display for Digest {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        blake3::Hash::from(self.0).fmt(formatter)
+    }
+}
+
+impl From<Digest> for String {
+    fn from(digest: Digest) -> Self {
+        digest.to_string()
+    }
+}
+
+impl TryFrom<String> for Digest {
+    type Error = blake3::HexError;
+
+    fn try_from(text: String) -> std::result::Result<Self, Self::Error> {
+        blake3::Hash::from_hex(text).map(|hash| Self(hash.into()))
+    }
+}
+
+impl Manifest {
+    /// Reads what [`Manifest::save`] wrote.
+    pub fn load(path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+        let unreadable =
+            |cause: &dyn std::error::Error| Error::input(path, format!("cannot read the manifest: {cause}"));
+        let bytes = fs::read(path).map_err(|cause| unreadable(&cause))?;
+        let Header { version } = serde_json::from_slice(&bytes).map_err(|cause| unreadable(&cause))?;
+        if version != VERSION {
+            return Err(Error::input(
+                path,
+                format!("the manifest has version {version}; this sedcoord reads {VERSION}"),
+            ));
+        }
+        serde_json::from_slice(&bytes).map_err(|cause| unreadable(&cause))
+    }
+
+    /// Writes the manifest as JSON, atomically and with mode 0600.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        crate::private::write_json(path, self)
+    }
+
+    /// The sets that training and validation read: strong, weak, unlabeled, weak validation and validation.
+    pub fn training_sets(&self) -> [&Set; 5] {
+        [&self.strong, &self.weak, &self.unlabeled, &self.weak_validation, &self.validation]
+    }
+
+    /// Training and validation clips that were left out because their audio is missing.
+    pub fn missing_clips(&self) -> usize {
+        self.training_sets().iter().map(|set| set.missing).sum()
+    }
+
+    /// Stands for the classes and for all the audio and labels that training and validation read, wherever
+    /// the files are.
+    pub fn training_digest(&self) -> Digest {
+        Digest::of(json!([self.classes, self.training_sets().map(Set::contents)]).to_string().as_bytes())
+    }
+
+    /// Stands for the classes and for a test set's audio, labels and clip names, wherever the files are.
+    pub fn test_digest(&self, set: &Set) -> Digest {
+        let names: Vec<&str> = set.recordings.iter().map(|recording| &*recording.name).collect();
+        Digest::of(json!([self.classes, set.contents(), set.labelled, names]).to_string().as_bytes())
+    }
+}
+
+impl Set {
+    fn contents(&self) -> Digest {
+        let rows =
+            self.recordings.iter().map(|clip| (clip.digest, clip.stated_seconds, &clip.events, &clip.tags));
+        Digest::of(&serde_json::to_vec(&rows.collect::<Vec<_>>()).expect("numbers and text make valid JSON"))
+    }
+}
+
+impl Recording {
+    /// The duration of the audio.
+    pub fn seconds(&self) -> f64 {
+        self.frames as f64 / f64::from(self.sample_rate)
+    }
+
+    /// The duration that metrics use: the durations table's, or else the audio's.
+    pub fn scored_seconds(&self) -> f64 {
+        self.stated_seconds.unwrap_or_else(|| self.seconds())
+    }
+
+    /// The whole recording, mono, at `sample_rate`. A file that is gone or has changed is [`Error::Stale`].
+    pub fn load(&self, sample_rate: u32) -> Result<Vec<f32>> {
+        let stale = |cause| Error::Stale { path: self.path.clone(), cause };
+        let bytes = fs::read(&self.path).map_err(|cause| stale(cause.to_string()))?;
+        if Digest::of(&bytes) != self.digest {
+            return Err(stale("its contents have changed".into()));
+        }
+        Ok(Decoder::from_bytes(&self.path, bytes)?.samples(sample_rate)?)
+    }
+}
