@@ -22,6 +22,7 @@
 //! PSDS and of the macro means; its detections count only as false positives in the micro F1 scores.
 
 mod bootstrap;
+mod confusion;
 mod count;
 mod criteria;
 mod detections;
@@ -29,6 +30,7 @@ mod error;
 mod evaluation;
 mod event;
 mod f1;
+pub mod files;
 mod frames;
 mod postprocess;
 mod roc;
@@ -37,6 +39,7 @@ mod tags;
 mod truth;
 
 pub use bootstrap::{Bootstrap, Difference, Interval, MAX_BOOTSTRAP_SAMPLES};
+pub use confusion::{Confusion, confusion};
 pub use criteria::Criteria;
 pub use detections::Detections;
 pub use error::{Error, Result};

@@ -14,7 +14,7 @@ impl Counter {
         Self(2 + class as u32)
     }
 
-    fn index(self) -> usize {
+    pub fn index(self) -> usize {
         self.0 as usize
     }
 }

@@ -1,0 +1,107 @@
+//! `coord score`: scores anyone's output. It needs no server and no libtorch.
+
+mod args;
+mod report;
+mod saved;
+mod text;
+
+use std::io::Write;
+use std::path::Path;
+
+use sedcoord_metrics::files::{Durations, Inputs, Request, System};
+use sedcoord_metrics::{Bootstrap, Criteria, Evaluation, Options, Output, Truth, TuneMethod};
+
+pub use args::Args;
+use report::Report;
+
+/// Why `coord score` failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A file or an option is wrong: exit status 2.
+    #[error(transparent)]
+    Input(#[from] sedcoord_metrics::Error),
+    /// The results could not be printed: exit status 1.
+    #[error("cannot print the results: {0}")]
+    Print(#[from] std::io::Error),
+}
+
+/// Prints the results on standard output, and notes about the input on standard error.
+pub fn run(args: Args) -> Result<(), Error> {
+    let text = results(&args)?;
+    match writeln!(std::io::stdout(), "{text}") {
+        // A reader such as `head` has seen all that it wants.
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => Ok(outcome?),
+    }
+}
+
+fn results(args: &Args) -> sedcoord_metrics::Result<String> {
+    let post_process = args.post_process()?;
+    let Inputs { truth, mut systems, notes } = read(args)?;
+    notes.iter().for_each(|note| eprintln!("note: {note}"));
+    for system in &mut systems {
+        if let System::Frames(frames) = system {
+            *frames = post_process.apply(truth.classes(), std::mem::take(frames))?;
+        }
+    }
+    match (args.tune, &systems[0]) {
+        (Some(method), System::Frames(frames)) => {
+            let objective = args.criteria.unwrap_or(Criteria::SCENARIO_1);
+            Ok(saved::to_json(sedcoord_metrics::tune(&truth, frames, TuneMethod::from(method), &objective)?))
+        }
+        _ => {
+            let report = evaluate(args, &truth, &systems, notes)?;
+            Ok(if args.json { to_json(&report) } else { text::render(&report) })
+        }
+    }
+}
+
+fn read(args: &Args) -> sedcoord_metrics::Result<Inputs> {
+    let folder = args.audio.as_deref().unwrap_or(Path::new(""));
+    let measure = |filename: &str| match sedcoord_audio::probe(&folder.join(filename)) {
+        Ok(info) => Ok(info.seconds()),
+        Err(error) => Err(error.to_string()),
+    };
+    Inputs::read(Request {
+        truth: &args.truth,
+        durations: args.durations.as_deref().map_or(Durations::Measured(&measure), Durations::Table),
+        systems: &args.systems(),
+        drop_eventless_clips: args.drop_eventless_clips,
+    })
+}
+
+fn evaluate(
+    args: &Args,
+    truth: &Truth,
+    systems: &[System],
+    notes: Vec<String>,
+) -> sedcoord_metrics::Result<Report> {
+    let bootstrap =
+        args.bootstrap_samples().map(|count| Bootstrap::draw(truth, count, args.seed)).transpose()?;
+    let options = Options { custom: args.criteria, bootstrap: bootstrap.as_ref() };
+    let evaluate = |system: &System| Evaluation::new(truth, system.output(args.threshold), options);
+
+    let evaluation = evaluate(&systems[0])?;
+    let mut report = Report::new(truth, &evaluation, notes);
+    match systems[0].output(args.threshold) {
+        Output::Frames { frames, .. } if args.best_thresholds => report.add_best_thresholds(truth, frames)?,
+        Output::Detections { for_f1: None, .. } => {
+            eprintln!("note: no F1 scores, because no table's name ends in the threshold {}", args.threshold);
+        }
+        _ => {}
+    }
+    if args.curves {
+        report.add_curves(truth, &evaluation);
+    }
+    if bootstrap.is_some() {
+        report.intervals = Some(evaluation.intervals());
+    }
+    if let Some(other) = systems.get(1) {
+        report.add_comparison(&evaluation, &evaluate(other)?);
+    }
+    Ok(report)
+}
+
+fn to_json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("results hold only numbers, text and maps keyed by text")
+}
