@@ -5,7 +5,7 @@ use rubato::{Fft, FixedSync, Resampler, WindowFunction};
 
 /// The shortest filter, in samples of the lower rate. It leaves the response flat to 96% of that rate's
 /// Nyquist frequency.
-const FILTER_SAMPLES: usize = 512;
+const FILTER_SAMPLES: usize = 1024;
 
 /// The length of `frames` samples after resampling: every instant of the recording is kept.
 pub fn resampled_len(frames: u64, from: u32, to: u32) -> usize {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
+
+use crate::lists;
 
 /// The sets of a trial. A set that is named replaces the one under `root`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,16 +22,16 @@ pub struct Data {
     /// The share of the weak clips that is held out for validation.
     pub weak_validation_share: f64,
     /// Training clips with timed events.
-    #[serde(deserialize_with = "one_or_more")]
+    #[serde(deserialize_with = "lists::one_or_more")]
     pub strong: Option<Vec<Source>>,
     /// Training clips with tags.
-    #[serde(deserialize_with = "one_or_more")]
+    #[serde(deserialize_with = "lists::one_or_more")]
     pub weak: Option<Vec<Source>>,
     /// Training clips without labels.
-    #[serde(deserialize_with = "one_or_more")]
+    #[serde(deserialize_with = "lists::one_or_more")]
     pub unlabeled: Option<Vec<Source>>,
     /// Clips with timed events that pick the best epoch.
-    #[serde(deserialize_with = "one_or_more")]
+    #[serde(deserialize_with = "lists::one_or_more")]
     pub validation: Option<Vec<Source>>,
     /// Test sets by name, besides the layout's own `dev_test`.
     pub tests: BTreeMap<String, Source>,
@@ -91,31 +91,4 @@ impl Data {
             *path = anchored.components().collect();
         }
     }
-}
-
-/// Reads one table or a list of them. An untagged enum would lose the cause and the place of an error.
-fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<Source>>, D::Error> {
-    struct Sources;
-
-    impl<'de> Visitor<'de> for Sources {
-        type Value = Option<Vec<Source>>;
-
-        fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-            formatter.write_str("a table with `audio` and `labels`, or a list of them")
-        }
-
-        fn visit_unit<E>(self) -> Result<Self::Value, E> {
-            Ok(None)
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
-            Source::deserialize(MapAccessDeserializer::new(map)).map(|source| Some(vec![source]))
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
-            Vec::deserialize(SeqAccessDeserializer::new(list)).map(Some)
-        }
-    }
-
-    deserializer.deserialize_any(Sources)
 }

@@ -54,15 +54,9 @@ impl Walk<'_> {
         for (key, value) in table {
             let name = format!("{prefix}{}", key.get_ref());
             let Some(branch) = known.get(key.get_ref().as_ref()).or_else(|| known.get(ANY_NAME)) else {
-                return Err(self.unknown(key, prefix));
+                return Err(self.unknown(key, known, prefix));
             };
             let (fields, items) = match (fields(branch), value.get_ref()) {
-                (None, DeValue::Array(items)) if name == "train.batch" && items.len() != 3 => {
-                    return Err(Fault::at(
-                        value,
-                        "`train.batch` must be three shares: [strong, weak, unlabeled]",
-                    ));
-                }
                 (None, _) => continue,
                 (Some(fields), DeValue::Array(items)) if branch.is_array() => (fields, &items[..]),
                 (Some(fields), _) => (fields, std::slice::from_ref(value)),
@@ -79,12 +73,13 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn unknown(&self, key: &Key, prefix: &str) -> Fault {
+    fn unknown(&self, key: &Key, siblings: &Json, prefix: &str) -> Fault {
         let name = format!("{prefix}{}", key.get_ref());
         if UNSUPPORTED.contains(&name.as_str()) {
             return Fault::at(key, format!("`{name}` is not supported by this version of sedcoord"));
         }
         let mut known = Vec::new();
+        list(siblings, prefix, &mut known);
         list(self.root, "", &mut known);
         let typed: String = key.get_ref().to_lowercase().chars().take(100).collect();
         // Comparing last parts finds a right key in the wrong table; between equals, the same table wins.

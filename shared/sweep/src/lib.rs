@@ -17,6 +17,7 @@ mod error;
 mod geometry;
 mod identity;
 mod keys;
+mod lists;
 mod settings;
 mod space;
 mod sweep;

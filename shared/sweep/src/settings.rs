@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Data;
+use crate::{Data, lists};
 
 /// The settings of one trial.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -67,6 +67,7 @@ pub struct Model {
     /// The output channels of each convolution block.
     pub channels: Vec<usize>,
     /// A `[time, mel]` pair for each block, as written. [`Settings::pooling`] gives the pairs in force.
+    #[serde(deserialize_with = "lists::pairs")]
     pub pooling: Option<Vec<[usize; 2]>>,
     /// GRU units in each direction.
     pub gru_hidden: usize,
@@ -105,6 +106,7 @@ pub struct Train {
     /// As written. [`Train::epoch_steps`] gives the number in force.
     pub steps_per_epoch: Option<u32>,
     /// The strong, weak and unlabeled rows of a batch. A share may be 0.
+    #[serde(deserialize_with = "lists::shares")]
     pub batch: [usize; 3],
     /// Adam's learning rate after the ramp.
     pub lr: f64,

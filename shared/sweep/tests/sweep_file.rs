@@ -1,0 +1,183 @@
+//! What a sweep file means, and what is said about one that is wrong.
+
+use std::path::Path;
+
+use sedcoord_sweep::{Error, Mixup, Network, SelectMetric, Settings, Sweep};
+use serde_json::json;
+
+/// `rest` starts on line 3.
+fn parse(rest: &str) -> Result<Sweep, Error> {
+    Sweep::parse(&format!("name = 'sweep'\ndata.root = 'desed'\n{rest}"), Path::new("/lab/sweep.toml"))
+}
+
+#[track_caller]
+fn assert_refused(rest: &str, line: usize, words: &str) {
+    let error = parse(rest).unwrap_err().to_string();
+    assert!(
+        error.starts_with(&format!("/lab/sweep.toml:{line}: ")) && error.contains(words),
+        "{rest}\n{error}"
+    );
+}
+
+#[test]
+fn a_name_and_a_root_give_the_recipe() {
+    let sweep = parse("").unwrap();
+    let mut recipe = Settings::default();
+    recipe.data.root = Some("/lab/desed".into());
+    assert_eq!(sweep.seeds, [42]);
+    let [trial] = sweep.trials() else { panic!("one trial is expected") };
+    assert_eq!((&*trial.variant, trial.number, &trial.settings), ("default", 1, &recipe));
+}
+
+#[test]
+fn variants_override_settings_and_shape_the_grid() {
+    let sweep = parse(
+        r#"
+        train = { epochs = 5, select.network = "teacher" }
+        space = { "model.dropout" = [0.1, 0.2], train.lr = [1e-3, 1] }
+        [[variants]]
+        name = "as written"
+        search = false
+        [[variants]]
+        name = "fixed"
+        "train.lr" = 0.5
+        train.select.metric = "psds2"
+        [[variants]]
+        name = "own"
+        augment.mixup = "off"
+        space = { "model.dropout" = [0.0], "model.channels" = [[4], [4, 8]] }
+        "#,
+    )
+    .unwrap();
+    let row = |trial: &sedcoord_sweep::Trial| {
+        let Settings { model, train, .. } = &trial.settings;
+        format!("{} {}: {} {} {}", trial.variant, trial.number, model.dropout, train.lr, model.channels.len())
+    };
+    let expected = [
+        "as written 1: 0.5 0.001 7",
+        "fixed 1: 0.1 0.5 7",
+        "fixed 2: 0.2 0.5 7",
+        "own 1: 0 0.001 1",
+        "own 2: 0 0.001 2",
+        "own 3: 0 1 1",
+        "own 4: 0 1 2",
+    ];
+    assert_eq!(sweep.trials().iter().map(row).collect::<Vec<_>>(), expected);
+    let (fixed, own) = (&sweep.trials()[2], &sweep.trials()[6]);
+    assert_eq!(json!(fixed.params), json!({"model.dropout": 0.2}));
+    let train = &fixed.settings.train;
+    assert_eq!(
+        (train.epochs, train.select.network, train.select.metric),
+        (5, Network::Teacher, SelectMetric::Psds2)
+    );
+    assert_eq!((fixed.settings.augment.mixup, own.settings.augment.mixup), (Mixup::Soft, Mixup::Off));
+}
+
+#[test]
+fn sets_are_one_table_or_a_list_and_survive_json() {
+    let sweep = parse(
+        r#"
+        data.weak = { audio = "./w", labels = "/tables/w.tsv" }
+        data.strong = [{ audio = "a", labels = "a.tsv" }, { audio = "../b", labels = "b.tsv" }]
+        data.tests.eval.audio = "~/eval"
+        postprocess.median = { Dog = 3 }
+        "#,
+    )
+    .unwrap();
+    let Settings { data, postprocess, .. } = &sweep.trials()[0].settings;
+    assert_eq!(json!(data.weak), json!([{"audio": "/lab/w", "labels": "/tables/w.tsv", "durations": null}]));
+    assert_eq!(data.strong.as_ref().unwrap()[1].audio, Path::new("/lab/../b"));
+    assert_eq!(data.tests["eval"].audio, std::env::home_dir().unwrap().join("eval"));
+    assert_eq!(postprocess.median.widths(&["Cat".into(), "Dog".into()]), [7, 3]);
+    assert_eq!(serde_json::from_str::<Sweep>(&json!(sweep).to_string()).unwrap(), sweep);
+}
+
+#[test]
+fn an_unknown_key_gives_its_line_and_the_nearest_known_one() {
+    let cases = [
+        ("seed = 1", 3, "seeds"),
+        ("epochs = 1", 3, "train.epochs"),
+        ("[train]\nepoch = 1", 4, "train.epochs"),
+        ("[train]\ndropout = 0.1", 4, "model.dropout"),
+        ("[Model]\ndropout = 0.1", 3, "model"),
+        ("[[variants]]\nname = 'a'\nmodel.gru_hiden = 1", 5, "model.gru_hidden"),
+        ("[[variants]]\nname = 'a'\nserch = false", 5, "search"),
+        ("[[variants]]\nname = 'a'\n\nspace = { 'train.LR' = [1] }", 6, "train.lr"),
+        ("[space]\n'model.droput' = [0.1]", 4, "model.dropout"),
+        ("[[data.weak]]\naudio = 'a'\nlabel = 'b'", 5, "data.weak.labels"),
+        ("[data.tests.eval]\naudo = 'a'", 4, "data.tests.eval.audio"),
+    ];
+    for (rest, line, nearest) in cases {
+        assert_refused(rest, line, &format!("the nearest known key is `{nearest}`"));
+    }
+}
+
+#[test]
+fn a_wrong_value_gives_its_line_and_key() {
+    assert_refused("[train]\nepochs = 'ten'", 4, "`train.epochs`: invalid type");
+    assert_refused("[train]\nepochs = -1", 4, "`train.epochs`");
+    assert_refused("[train]\nlr = nan", 4, "`train.lr` must be a finite number");
+    assert_refused("[train]\nbatch = [1, 2, 3, 4]", 4, "three shares");
+    assert_refused("[train]\nbatch = [0, 0, 3]", 4, "needs strong or weak rows");
+    assert_refused("[train]\nprecision = 'fp32'", 4, "`auto` or `f32`");
+    assert_refused("[train]\nselect = 'psds1'", 4, "must be a table, with keys from: metric, network");
+    assert_refused("[model]\nchannels = [8]\npooling = [[2, 2]]", 5, "leaves 64");
+    assert_refused("[model]\nchannels = [8]\npooling = [[2, 128, 2]]", 5, "`model.pooling`");
+    assert_refused("[features]\nsample_rate = 8000", 3, "`features.f_max` must be above 0 and at most 4000");
+    assert_refused("[space]\n'model.dropout' = [\n0.1,\n1.5]", 6, "`model.dropout` must be from");
+    assert_refused("[[variants]]\nname = 'a'\nmodel.gru_hidden = 0", 5, "(variant `a`)");
+    assert_refused("[data.tests.eval]\nlabels = 'a'", 3, "missing field `audio`");
+    assert_refused("[data.tests.'../up']\naudio = 'a'", 3, "cannot use the name");
+    assert_refused("[data.weak]\naudio = 'a'", 3, "needs `labels`");
+    assert_refused("seeds = [1, 1]", 3, "each only once");
+    assert_refused("\n[train", 4, "");
+}
+
+#[test]
+fn contradictions_and_repeats_are_refused() {
+    assert_refused("[[variants]]\nname = 'a'\n[[variants]]\nname = 'a'", 5, "already a variant");
+    assert_refused("[[variants]]\nname = 'a'\ntrain.lr = 1\nspace.'train.lr' = [2]", 6, "also fixes it");
+    assert_refused("[[variants]]\nname = 'a'\nsearch = false\nspace.'train.lr' = [2]", 6, "`search = false`");
+    assert_refused("[space]\n'train.lr' = [1,\n1.0]", 5, "the same settings");
+    assert_refused("[space]\n'train.lr' = [1]\ntrain.lr = [2]", 5, "twice");
+    assert_refused("[space]\n'train.lr' = 0.1", 4, "list of the values");
+    assert_refused("[variants]\nname = 'a'", 3, "[[variants]]");
+}
+
+#[test]
+fn what_this_version_cannot_do_is_not_ignored() {
+    assert_refused("[extractors.ast]\nweights = 'a'", 3, "`extractors` is not supported");
+    assert_refused("[[variants]]\nname = 'a'\nembedding = {}", 5, "`embedding` is not supported");
+    assert_refused("[search]\nmethod = 'tpe'", 4, "must be \"grid\"");
+    assert_refused("[search]\ntrials = 4", 4, "`search.trials` is not supported");
+    assert_refused("[space]\n'train.lr' = { log_uniform = [1e-4, 1e-3] }", 4, "grids only");
+    assert_refused("train.devices = 2", 3, "one device");
+}
+
+#[test]
+fn without_a_root_each_pool_in_the_batch_is_needed() {
+    let sets = "name = 'a'\ndata.strong = { audio = 'a', labels = 'a' }\ndata.validation = { audio = 'b', labels = 'b' }";
+    let parse = |rest: &str| Sweep::parse(&format!("{sets}\n{rest}"), Path::new("sweep.toml"));
+    assert!(parse("").unwrap_err().message.starts_with("`data.weak` is missing"));
+    assert!(parse("train.batch = [4, 0, 0]").is_ok());
+}
+
+#[test]
+fn oversized_input_is_refused_before_it_is_expanded() {
+    let values = format!("{:?}", Vec::from_iter(1..1000));
+    let grid =
+        ["train.epochs", "train.lr", "model.gru_hidden"].map(|key| format!("space.'{key}' = {values}\n"));
+    assert!(parse(&grid.concat()).unwrap_err().message.contains("a sweep may have 2000 trials"));
+    assert!(parse(&format!("seeds = {}", "[".repeat(100_000))).is_err());
+    assert!(parse(&format!("space.'{}' = [1]", "a.".repeat(100_000))).is_err());
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "#".repeat(2 << 20)).unwrap();
+    assert!(Sweep::load(file.path()).unwrap_err().message.contains("1 MiB"));
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_the_same() {
+    let text = "\u{feff}name = 'sweep'\r\ndata.root = 'desed'\r\n";
+    assert_eq!(Sweep::parse(text, Path::new("/lab/sweep.toml")), parse(""));
+}
