@@ -1,6 +1,7 @@
 //! From audio files to mel magnitudes: [`load`] a recording, then give its windows to a [`MelFrontEnd`].
 
 mod decode;
+mod fft;
 mod mel;
 mod resample;
 

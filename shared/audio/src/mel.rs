@@ -2,14 +2,14 @@
 //! on the HTK mel scale.
 
 use std::f64::consts::TAU;
-use std::sync::Arc;
 
-use rustfft::num_complex::Complex32;
-use rustfft::{Fft, FftPlanner};
+use pulp::{Simd, WithSimd};
 use sedcoord_sweep::Features;
 
-/// Bands are padded to multiples of this many bins, so that their sums need no scalar tail.
-const LANES: usize = 8;
+use crate::fft::RealFft;
+
+/// The floats in the widest SIMD vector, and in a cache line.
+const MAX_LANES: usize = 16;
 
 /// Turns windows of audio into linear mel magnitudes. It owns its scratch space, so keep one for each thread.
 #[derive(Clone)]
@@ -19,11 +19,9 @@ pub struct MelFrontEnd {
     hop: usize,
     window: Vec<f32>,
     bands: Vec<Band>,
-    fft: Arc<dyn Fft<f32>>,
+    fft: RealFft,
     padded: Vec<f32>,
-    spectrum: Vec<Complex32>,
-    fft_scratch: Vec<Complex32>,
-    magnitudes: [Vec<f32>; 2],
+    scratch: Vec<f32>,
 }
 
 /// The weights of one band, from its first bin on.
@@ -38,18 +36,16 @@ impl MelFrontEnd {
     pub fn new(features: &Features) -> Self {
         let Features { n_fft, hop, .. } = *features;
         let hamming = |n| (0.54 - 0.46 * (TAU * n as f64 / (n_fft - 1) as f64).cos()) as f32;
-        let fft = FftPlanner::new().plan_fft_forward(n_fft);
         Self {
             samples: features.samples(),
             frames: features.frames(),
             hop,
             window: (0..n_fft).map(hamming).collect(),
             bands: bands(features),
-            padded: vec![0.0; features.samples() + n_fft + hop],
-            spectrum: vec![Complex32::ZERO; n_fft + 1],
-            fft_scratch: vec![Complex32::ZERO; fft.get_inplace_scratch_len()],
-            magnitudes: std::array::from_fn(|_| vec![0.0; n_fft / 2 + 1 + LANES]),
-            fft,
+            fft: RealFft::new(n_fft),
+            // The last lanes may work on frames past the end, which are thrown away.
+            padded: vec![0.0; features.samples() + n_fft + MAX_LANES * hop],
+            scratch: Vec::new(),
         }
     }
 
@@ -78,10 +74,7 @@ impl MelFrontEnd {
         assert!(waveform.len() <= self.samples, "the waveform is longer than a window");
         assert_eq!(mels.len(), self.output_len(), "the output has the wrong size");
         self.pad(waveform);
-        pulp::Arch::new().dispatch(
-            #[inline(always)]
-            || self.transform(mels),
-        );
+        pulp::Arch::new().dispatch(Transform { front_end: self, mels });
     }
 
     fn pad(&mut self, waveform: &[f32]) {
@@ -97,45 +90,70 @@ impl MelFrontEnd {
             .zip(clip.iter().rev().skip(1))
             .for_each(|(mirror, sample)| *mirror = *sample);
     }
+}
 
-    /// Frames go through the FFT in pairs, one as the real part and one as the imaginary.
+/// One padded window on its way to mels. Each SIMD lane takes a run of consecutive frames.
+struct Transform<'a> {
+    front_end: &'a mut MelFrontEnd,
+    mels: &'a mut [f32],
+}
+
+impl WithSimd for Transform<'_> {
+    type Output = ();
+
     #[inline(always)]
-    fn transform(&mut self, mels: &mut [f32]) {
-        let n_fft = self.window.len();
-        for (pair, rows) in mels.chunks_mut(2 * self.bands.len()).enumerate() {
-            let first = &self.padded[2 * pair * self.hop..];
-            let frames = first.iter().zip(&first[self.hop..]).zip(&self.window);
-            for (value, ((a, b), weight)) in self.spectrum.iter_mut().zip(frames) {
-                *value = Complex32::new(a * weight, b * weight);
-            }
-            self.fft.process_with_scratch(&mut self.spectrum[..n_fft], &mut self.fft_scratch);
-            self.spectrum[n_fft] = self.spectrum[0];
+    fn with_simd<S: Simd>(self, simd: S) {
+        let MelFrontEnd { frames, hop, window, bands, fft, padded, scratch, .. } = self.front_end;
+        let (n_fft, hop, run) = (window.len(), *hop, frames.div_ceil(S::F32_LANES));
+        let [signal, frame, spare, magnitudes, sums] =
+            carve::<S, 5>(scratch, [(run - 1) * hop + n_fft, n_fft, n_fft, n_fft / 2 + 1, bands.len()]);
+        interleave::<S>(padded, run * hop, signal);
 
-            let [of_first, of_second] = &mut self.magnitudes;
-            let mirrored = self.spectrum[..=n_fft / 2].iter().zip(self.spectrum[n_fft / 2..].iter().rev());
-            for ((a, b), (low, high)) in of_first.iter_mut().zip(of_second).zip(mirrored) {
-                *a = 0.5 * (low + high.conj()).norm_sqr().sqrt();
-                *b = 0.5 * (low - high.conj()).norm_sqr().sqrt();
+        for step in 0..run {
+            for ((value, sample), weight) in frame.iter_mut().zip(&signal[step * hop..]).zip(&*window) {
+                *value = simd.mul_f32s(*sample, simd.splat_f32s(*weight));
             }
-            for (row, magnitudes) in rows.chunks_mut(self.bands.len()).zip(&self.magnitudes) {
-                for (mel, band) in row.iter_mut().zip(&self.bands) {
-                    *mel = band.sum(magnitudes);
+            fft.doubled_magnitudes(simd, frame.as_chunks_mut().0, spare.as_chunks_mut().0, magnitudes);
+            for (sum, band) in sums.iter_mut().zip(&*bands) {
+                let mut doubled = simd.splat_f32s(0.0);
+                for (weight, magnitude) in band.weights.iter().zip(&magnitudes[band.first_bin..]) {
+                    doubled = simd.mul_add_e_f32s(simd.splat_f32s(*weight), *magnitude, doubled);
+                }
+                *sum = simd.mul_f32s(doubled, simd.splat_f32s(0.5));
+            }
+            let sums: &[f32] = bytemuck::cast_slice(sums);
+            for (lane, row) in self.mels.chunks_exact_mut(bands.len()).skip(step).step_by(run).enumerate() {
+                for (mel, lanes) in row.iter_mut().zip(sums.chunks_exact(S::F32_LANES)) {
+                    *mel = lanes[lane];
                 }
             }
         }
     }
 }
 
-impl Band {
-    #[inline(always)]
-    fn sum(&self, magnitudes: &[f32]) -> f32 {
-        let bins = magnitudes[self.first_bin..].as_chunks::<LANES>().0;
-        let mut sums = [0.0; LANES];
-        for (weights, bins) in self.weights.as_chunks::<LANES>().0.iter().zip(bins) {
-            sums = std::array::from_fn(|lane| sums[lane] + weights[lane] * bins[lane]);
+/// Cuts buffers of these many vectors from `scratch`. They are aligned, so no vector straddles a cache line.
+#[inline(always)]
+fn carve<S: Simd, const N: usize>(scratch: &mut Vec<f32>, lengths: [usize; N]) -> [&mut [S::f32s]; N] {
+    scratch.resize(lengths.iter().sum::<usize>() * S::F32_LANES + MAX_LANES, 0.0);
+    let start = scratch.as_ptr().align_offset(MAX_LANES * size_of::<f32>());
+    let mut vectors = S::as_mut_simd_f32s(&mut scratch[start..]).0;
+    lengths.map(|length| vectors.split_off_mut(..length).expect("the scratch space was sized for them all"))
+}
+
+/// Fills lane `n` of `vectors` with the samples from `n * stride` on.
+#[inline(always)]
+fn interleave<S: Simd>(samples: &[f32], stride: usize, vectors: &mut [S::f32s]) {
+    // A few vectors at a time, so that they stay in the cache until all their lanes are written.
+    const TILE: usize = 64;
+    for (tile, vectors) in vectors.chunks_mut(TILE).enumerate() {
+        let floats: &mut [f32] = bytemuck::cast_slice_mut(vectors);
+        for lane in 0..S::F32_LANES {
+            for (lanes, sample) in
+                floats.chunks_exact_mut(S::F32_LANES).zip(&samples[lane * stride + tile * TILE..])
+            {
+                lanes[lane] = *sample;
+            }
         }
-        let [a, b, c, d, e, f, g, h] = sums;
-        ((a + e) + (c + g)) + ((b + f) + (d + h))
     }
 }
 
@@ -151,9 +169,28 @@ fn bands(features: &Features) -> Vec<Band> {
         };
         let first_bin = (left / bin_hertz).ceil() as usize;
         let last_bin = ((right / bin_hertz) as usize).min(features.n_fft / 2);
-        let mut weights: Vec<f32> = (first_bin..=last_bin).map(weight).collect();
-        weights.resize(weights.len().next_multiple_of(LANES), 0.0);
-        Band { first_bin, weights }
+        Band { first_bin, weights: (first_bin..=last_bin).map(weight).collect() }
     };
     (0..features.n_mels).map(band).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_width_of_the_vectors_does_not_matter() {
+        let mut front_end = MelFrontEnd::new(&Features { clip_seconds: 1.0, ..Features::default() });
+        let waveform = Vec::from_iter((0..16_000).map(|index| (index * index % 1009) as f32 / 1009.0 - 0.5));
+        let mut native = vec![0.0; front_end.output_len()];
+        front_end.compute(&waveform, &mut native);
+
+        let mut others = [(); 3].map(|()| vec![0.0; native.len()]);
+        pulp::Scalar.vectorize(Transform { front_end: &mut front_end, mels: &mut others[0] });
+        pulp::Scalar256b.vectorize(Transform { front_end: &mut front_end, mels: &mut others[1] });
+        pulp::Scalar512b.vectorize(Transform { front_end: &mut front_end, mels: &mut others[2] });
+        for other in others {
+            assert!(other.iter().zip(&native).all(|(a, b)| (a - b).abs() < 1e-4 * b.max(1.0)));
+        }
+    }
 }
