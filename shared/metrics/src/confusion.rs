@@ -21,13 +21,14 @@ pub struct Confusion {
 
 /// Each class's true positives, false positives and cross-triggers at one operating point.
 pub fn confusion(truth: &Truth, detections: &Detections, criteria: &Criteria) -> Result<Vec<Confusion>> {
-    truth.require_shape(detections.clips.len(), [detections.class_count].into_iter())?;
+    detections.require_shape_of(truth)?;
     criteria.validate()?;
     let of_class = |class| {
-        let mut counts = vec![0; Counter::cross_triggers_on(detections.class_count).index()];
+        let mut counts = vec![0; Counter::cross_triggers_on(truth.classes().len()).index()];
+        let mut detections = detections.of_class(class);
         for (index, clip) in truth.scored_clips() {
             Judge::new(clip, class, criteria, Convention::Events)
-                .count(detections.clips[index].of(class), |counter| counts[counter.index()] += 1);
+                .count(detections.take(index), |counter| counts[counter.index()] += 1);
         }
         Confusion {
             tp: counts[Counter::TRUE_POSITIVES.index()],
@@ -35,5 +36,5 @@ pub fn confusion(truth: &Truth, detections: &Detections, criteria: &Criteria) ->
             cross_triggers: counts.split_off(Counter::cross_triggers_on(0).index()),
         }
     };
-    Ok((0..detections.class_count).map(of_class).collect())
+    Ok((0..truth.classes().len()).map(of_class).collect())
 }

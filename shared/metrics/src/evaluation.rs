@@ -71,9 +71,9 @@ impl Output<'_> {
                 })?;
                 truth.require_shape(frames.len(), frames.iter().map(|clip| clip.tracks.len()))
             }
-            Self::Detections { points, for_f1 } => points.iter().chain(for_f1).try_for_each(|point| {
-                truth.require_shape(point.clips.len(), [point.class_count].into_iter())
-            }),
+            Self::Detections { points, for_f1 } => {
+                points.iter().chain(for_f1).try_for_each(|point| point.require_shape_of(truth))
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Events, and the tidy form in which the metrics see one clip's events.
+//! Events, and stretches of time.
 
 use std::ops::{AddAssign, Range};
 
@@ -16,6 +16,12 @@ pub struct Event {
     pub onset: f64,
     /// Seconds from the start of the clip.
     pub offset: f64,
+}
+
+impl Event {
+    pub(crate) fn span(&self) -> Span {
+        Span { onset: self.onset, offset: self.offset }
+    }
 }
 
 /// What was changed to make events scorable.
@@ -55,48 +61,28 @@ impl Span {
     }
 }
 
-/// One clip's events. Those of a class are in time order and have length; they may touch but never overlap.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Timeline {
-    spans: Vec<Span>,
-    /// The class of each span, rising.
-    classes: Vec<usize>,
-}
-
-impl Timeline {
-    pub fn new(mut events: Vec<Event>, class_count: usize, repairs: &mut Repairs) -> Result<Self> {
-        events.sort_unstable_by(|a, b| a.class.cmp(&b.class).then(a.onset.total_cmp(&b.onset)));
-        let mut timeline =
-            Self { spans: Vec::with_capacity(events.len()), classes: Vec::with_capacity(events.len()) };
-        for Event { class, onset, offset } in events {
-            require(class < class_count, || format!("an event has class {class}, of {class_count} classes"))?;
-            require(-MAX_SECONDS <= onset && onset <= offset && offset <= MAX_SECONDS, || {
-                format!("an event cannot run from {onset} to {offset} s")
-            })?;
-            match timeline.spans.last_mut() {
-                _ if onset == offset => repairs.empty += 1,
-                Some(last) if timeline.classes.last() == Some(&class) && onset < last.offset => {
-                    last.offset = last.offset.max(offset);
-                    repairs.merged += 1;
-                }
-                _ => {
-                    timeline.spans.push(Span { onset, offset });
-                    timeline.classes.push(class);
-                }
-            }
+/// Puts one clip's events in order of class and time. Afterwards each has length, and those of a class may touch
+/// but never overlap.
+pub(crate) fn tidy(events: &mut Vec<Event>, class_count: usize, repairs: &mut Repairs) -> Result<()> {
+    for &Event { class, onset, offset } in events.iter() {
+        require(class < class_count, || format!("an event has class {class}, of {class_count} classes"))?;
+        require(-MAX_SECONDS <= onset && onset <= offset && offset <= MAX_SECONDS, || {
+            format!("an event cannot run from {onset} to {offset} s")
+        })?;
+    }
+    let given = events.len();
+    events.retain(|event| event.onset < event.offset);
+    let with_length = events.len();
+    events.sort_unstable_by(|a, b| a.class.cmp(&b.class).then(a.onset.total_cmp(&b.onset)));
+    events.dedup_by(|next, kept| {
+        let overlaps = next.class == kept.class && next.onset < kept.offset;
+        if overlaps {
+            kept.offset = kept.offset.max(next.offset);
         }
-        Ok(timeline)
-    }
-
-    pub fn of(&self, class: usize) -> &[Span] {
-        let start = self.classes.partition_point(|&other| other < class);
-        &self.spans[start..self.classes.partition_point(|&other| other <= class)]
-    }
-
-    /// The classes that have events, each with its own.
-    pub fn by_class(&self) -> impl Iterator<Item = (usize, &[Span])> {
-        self.classes.chunk_by(|a, b| a == b).map(|same| (same[0], self.of(same[0])))
-    }
+        overlaps
+    });
+    *repairs += Repairs { merged: with_length - events.len(), empty: given - with_length };
+    Ok(())
 }
 
 /// Finds the spans that a query overlaps, in constant time when each query is near the one before.

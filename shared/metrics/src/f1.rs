@@ -108,8 +108,9 @@ pub(crate) struct F1Counts(Vec<Vec<(usize, Counts)>>);
 impl F1Counts {
     pub fn new(kind: F1Kind, convention: Convention, truth: &Truth, detections: &Detections) -> Self {
         let count_class = |class| {
+            let mut detections = detections.of_class(class);
             let count = |(index, clip): (usize, _)| {
-                (index, kind.count(convention, clip, class, detections.clips[index].of(class)))
+                (index, kind.count(convention, clip, class, detections.take(index)))
             };
             truth.scored_clips().map(count).filter(|&(_, counts)| counts != Counts::default()).collect()
         };

@@ -106,14 +106,11 @@ impl RocCounts {
     /// Counts at the given operating points.
     pub fn given_points(truth: &Truth, points: &[Detections], criteria: Criteria) -> Self {
         Self::gather(truth, criteria, Convention::Events, |class, recorder| {
+            let mut points: Vec<_> = points.iter().map(|point| point.of_class(class)).collect();
             for (index, clip) in truth.scored_clips() {
                 recorder.clip = index;
                 let judge = Judge::new(clip, class, &criteria, Convention::Events);
-                operating_points::record(
-                    judge,
-                    points.iter().map(|point| point.clips[index].of(class)),
-                    recorder,
-                );
+                operating_points::record(judge, points.iter_mut().map(|point| point.take(index)), recorder);
             }
         })
     }

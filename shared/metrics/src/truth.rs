@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use sedcoord_tables::MAX_SECONDS;
 
 use crate::error::{Error, Result, require};
-use crate::event::{Event, Repairs, Span, Timeline};
+use crate::event::{Event, Repairs, Span, tidy};
 
 /// One annotated recording.
 #[derive(Debug, Clone, PartialEq)]
@@ -50,12 +50,13 @@ pub(crate) struct Annotations {
 impl Annotations {
     pub const NONE: &Self = &Self { class: usize::MAX, spans: Vec::new(), running_length: Vec::new() };
 
-    fn new((class, spans): (usize, &[Span])) -> Self {
+    fn new(events: &[Event]) -> Self {
+        let spans: Vec<Span> = events.iter().map(Event::span).collect();
         let mut running_length = vec![0.0];
         for (before, span) in spans.iter().enumerate() {
             running_length.push(running_length[before] + span.length());
         }
-        Self { class, spans: spans.to_vec(), running_length }
+        Self { class: events[0].class, spans, running_length }
     }
 }
 
@@ -73,16 +74,16 @@ impl Truth {
             "two classes have the same name".into()
         })?;
         let mut repairs = Repairs::default();
-        let tidy = |Clip { name, duration, events }| {
+        let check = |Clip { name, duration, mut events }| {
             require(duration > 0.0 && duration <= MAX_SECONDS, || {
                 format!("{name:?} cannot last {duration} s")
             })?;
-            let timeline = Timeline::new(events, classes.len(), &mut repairs)
+            tidy(&mut events, classes.len(), &mut repairs)
                 .map_err(|cause| Error::Invalid(format!("{name:?}: {cause}")))?;
-            let annotations = timeline.by_class().map(Annotations::new).collect();
+            let annotations = events.chunk_by(|a, b| a.class == b.class).map(Annotations::new).collect();
             Ok(TruthClip { name, duration, annotations, scored: true, listed: true })
         };
-        let clips = clips.into_iter().map(tidy).collect::<Result<_>>()?;
+        let clips = clips.into_iter().map(check).collect::<Result<_>>()?;
         Ok(Self { classes, clips, repairs })
     }
 

@@ -29,9 +29,10 @@ pub fn clip_id(filename: &str) -> Cow<'_, str> {
     })
 }
 
-/// What identifies a class across tables: its label in lower case.
+/// What identifies a class across tables: its label without regard to letter case, letter width or a final
+/// full stop.
 pub fn label_key(label: &str) -> String {
-    composed(label).to_lowercase()
+    label.nfkc().collect::<String>().trim_end_matches('.').to_lowercase()
 }
 
 /// macOS stores an accent as a separate character; other systems do not.
@@ -61,7 +62,7 @@ impl Labels {
             Some(known) => {
                 let (name, known) = (quoted(&name), quoted(known));
                 return Err(
-                    row.error(format!("the labels {name} and {known} differ only in letter case; use one"))
+                    row.error(format!("the labels {name} and {known} look like one class; spell it one way"))
                 );
             }
             None if number == MAX_CLASSES => {

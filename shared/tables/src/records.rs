@@ -61,6 +61,30 @@ impl<'a> Records<'a> {
         }
     }
 
+    /// Fills `numbers` from the next record and moves past it, if it is just so many bare, finite numbers.
+    /// The parser finds where each ends, so nearly all of a score table is read in a single pass.
+    pub fn read_bare_numbers(&mut self, numbers: &mut [f64]) -> bool {
+        let mut rest = self.rest.as_bytes();
+        let last = numbers.len() - 1;
+        for (column, number) in numbers.iter_mut().enumerate() {
+            let Ok((parsed, length)) = fast_float2::parse_partial::<f64, _>(rest) else { return false };
+            rest = match &rest[length..] {
+                _ if !parsed.is_finite() => return false,
+                [byte, after @ ..] if column < last && *byte == self.separator => after,
+                end @ ([] | [b'\n' | b'\r', ..]) if column == last => end,
+                _ => return false,
+            };
+            *number = parsed;
+        }
+        self.take(self.rest.len() - rest.len());
+        self.end_cell()
+    }
+
+    /// About how many records of `cells` cells are left.
+    pub fn estimate_left(&self, cells: usize) -> usize {
+        memchr::memchr_iter(b'\n', self.rest.as_bytes()).count().min(self.rest.len() / (2 * cells)) + 1
+    }
+
     fn cell_end(&self) -> usize {
         memchr::memchr3(self.separator, b'\n', b'\r', self.rest.as_bytes()).unwrap_or(self.rest.len())
     }

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use crate::MAX_CLASSES;
 use crate::error::{Result, quoted};
 use crate::names::{composed, label_key};
-use crate::table::{Table, with_table};
+use crate::table::{Table, as_seconds, with_table};
 
 /// How far a frame's onset may be from the previous offset: `i * hop + hop` is not always `(i + 1) * hop`.
 const ROUNDING_SECONDS: f64 = 1e-9;
@@ -27,39 +27,42 @@ pub struct ScoreTable {
 pub fn read_scores(path: &Path) -> Result<ScoreTable> {
     with_table(path, ["onset", "offset"], |table, [start, end]| {
         let (columns, classes) = class_columns(table, [start, end])?;
-        let mut edges = Vec::new();
-        let mut scores = vec![Vec::new(); columns.len()];
-        table.for_each_row(|row| {
-            let (onset, offset) = (row.seconds(start)?, row.seconds(end)?);
-            if edges.is_empty() {
-                edges.push(onset);
-            }
-            let previous = edges[edges.len() - 1];
-            if (onset - previous).abs() > ROUNDING_SECONDS {
-                let fault = if onset > previous { "there is a gap between frames" } else { "frames overlap" };
-                return Err(
-                    row.error(format!("{fault}: this one starts at {onset}, the last ended at {previous}"))
-                );
-            }
-            if offset <= previous {
-                return Err(row.error(format!("the frame's onset {onset} is not before its offset {offset}")));
-            }
-            edges.push(offset);
-            for (scores, &column) in scores.iter_mut().zip(&columns) {
-                let score = row.number(column)?;
-                if score == f64::INFINITY {
-                    return Err(row.cell_error(column, "is infinite"));
+        let frames = table.estimate_rows();
+        let mut edges = Vec::with_capacity(frames + 1);
+        let mut scores: Vec<_> = columns.iter().map(|_| Vec::with_capacity(frames)).collect();
+        table.for_each_row_of_numbers(&[&[start, end], &columns[..]].concat(), |line, numbers| {
+            add_frame(&mut edges, numbers[start], numbers[end])
+                .map_err(|cause| table.error_at(line, cause))?;
+            for ((scores, &column), class) in scores.iter_mut().zip(&columns).zip(&classes) {
+                if numbers[column] == f64::INFINITY {
+                    return Err(table.error_at(line, format!("the score of {} is infinite", quoted(class))));
                 }
-                scores.push(score);
+                scores.push(numbers[column]);
             }
             Ok(())
         })?;
         if edges.is_empty() {
             return Err(table.header_error("there are no frames below the header"));
         }
-        scores.iter_mut().for_each(Vec::shrink_to_fit);
         Ok(ScoreTable { classes, edges, scores })
     })
+}
+
+fn add_frame(edges: &mut Vec<f64>, onset: f64, offset: f64) -> std::result::Result<(), String> {
+    let (onset, offset) = (as_seconds(onset)?, as_seconds(offset)?);
+    if edges.is_empty() {
+        edges.push(onset);
+    }
+    let previous = edges[edges.len() - 1];
+    if (onset - previous).abs() > ROUNDING_SECONDS {
+        let fault = if onset > previous { "there is a gap between frames" } else { "frames overlap" };
+        return Err(format!("{fault}: this one starts at {onset}, and the last ended at {previous}"));
+    }
+    if offset <= previous {
+        return Err(format!("the frame's onset {onset} is not before its offset {offset}"));
+    }
+    edges.push(offset);
+    Ok(())
 }
 
 /// Every column is a class, except the times and the row numbers that pandas writes.

@@ -104,33 +104,52 @@ impl<'a> Table<'a> {
     }
 
     pub fn header_error(&self, cause: impl ToString) -> Error {
-        Error::at_line(self.path, self.header_line, cause)
+        self.error_at(self.header_line, cause)
     }
 
-    /// Visits each row that holds something. Code fences and repeats of the header, as in joined files, do not.
+    pub fn error_at(&self, line: usize, cause: impl ToString) -> Error {
+        Error::at_line(self.path, line, cause)
+    }
+
+    pub fn estimate_rows(&self) -> usize {
+        self.body.estimate_left(self.header.len())
+    }
+
+    /// Visits each row that holds something.
     pub fn for_each_row(&self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
-        let mut records = self.body.clone();
-        let mut row = Row { table: self, line: 0, cells: Vec::with_capacity(self.header.len()) };
+        let (mut records, mut row) = (self.body.clone(), Row { table: self, line: 0, cells: Vec::new() });
         while !records.is_finished() {
-            row.line = records.line();
-            if records.read(&mut row.cells).is_err() {
-                return Err(row.error("a cell that starts with a quote does not end with one"));
+            if row.read(&mut records)? {
+                visit(&row)?;
             }
-            if row.cells.iter().all(|cell| cell.is_empty() || cell == "```") || row.cells == self.header {
-                continue;
-            }
-            if row.cells.iter().skip(self.header.len()).any(|cell| !cell.is_empty()) {
-                let (cells, columns) = (row.cells.len(), self.header.len());
-                return Err(row.error(format!(
-                    "the row has {cells} cells but the header has {columns}; quote any cell that holds the separator"
-                )));
-            }
-            visit(&row)?;
         }
         Ok(())
     }
 
-    /// Whether this column or another holds a number whose comma cannot be a thousands separator, as in 0,25.
+    /// Visits each row's line and numbers. Only those at `columns` need be numbers, and none of them is NaN.
+    pub fn for_each_row_of_numbers(
+        &self,
+        columns: &[usize],
+        mut visit: impl FnMut(usize, &[f64]) -> Result<()>,
+    ) -> Result<()> {
+        let (mut records, mut row) = (self.body.clone(), Row { table: self, line: 0, cells: Vec::new() });
+        let mut numbers = vec![0.0; self.header.len()];
+        while !records.is_finished() {
+            let line = records.line();
+            if !records.read_bare_numbers(&mut numbers) {
+                if !row.read(&mut records)? {
+                    continue;
+                }
+                for &column in columns {
+                    numbers[column] = row.number(column)?;
+                }
+            }
+            visit(line, &numbers)?;
+        }
+        Ok(())
+    }
+
+    /// Whether the table holds a number whose comma cannot be a thousands separator, as in 0,25.
     fn has_decimal_commas(&self) -> bool {
         *self.has_decimal_commas.get_or_init(|| {
             let (mut records, mut cells) = (self.body.clone(), Vec::new());
@@ -162,9 +181,25 @@ pub(crate) struct Row<'t, 'a> {
     cells: Vec<Cow<'a, str>>,
 }
 
-impl Row<'_, '_> {
+impl<'a> Row<'_, 'a> {
+    /// Becomes the next record, and says whether that holds something. A code fence does not, nor does a repeat
+    /// of the header, as in files that were joined.
+    fn read(&mut self, records: &mut Records<'a>) -> Result<bool> {
+        self.line = records.line();
+        if records.read(&mut self.cells).is_err() {
+            return Err(self.error("a cell that starts with a quote does not end with one"));
+        }
+        let (cells, columns) = (self.cells.len(), self.table.header.len());
+        if self.cells.iter().skip(columns).any(|cell| !cell.is_empty()) {
+            return Err(self.error(format!(
+                "the row has {cells} cells but the header has {columns}; quote any cell that holds the separator"
+            )));
+        }
+        Ok(self.cells.iter().any(|cell| !cell.is_empty() && cell != "```") && self.cells != self.table.header)
+    }
+
     pub fn error(&self, cause: impl ToString) -> Error {
-        Error::at_line(self.table.path, self.line, cause)
+        self.table.error_at(self.line, cause)
     }
 
     /// An error that shows the cell and its column.
@@ -197,6 +232,12 @@ impl Row<'_, '_> {
 
     /// A clip's file name. A spreadsheet's row of totals would otherwise pass for a very long clip.
     pub fn filename(&self, column: usize) -> Result<&str> {
+        if self.text(column).is_empty() {
+            let row = quoted(self.cells.join(" ").trim());
+            return Err(
+                self.error(format!("the row {row} has no filename; remove any row of units or totals"))
+            );
+        }
         let name = self.name(column)?;
         let word = name.trim_end_matches(':');
         if ["total", "totals", "grand total", "sum"].iter().any(|total| word.eq_ignore_ascii_case(total)) {
@@ -207,7 +248,7 @@ impl Row<'_, '_> {
 
     /// A number, which may be infinite but is never NaN.
     #[inline]
-    pub fn number(&self, column: usize) -> Result<f64> {
+    fn number(&self, column: usize) -> Result<f64> {
         match fast_float2::parse::<f64, _>(self.text(column)) {
             Ok(number) if !number.is_nan() => Ok(number),
             _ => self.unusual_number(column),
@@ -228,11 +269,14 @@ impl Row<'_, '_> {
 
     /// A time in seconds.
     pub fn seconds(&self, column: usize) -> Result<f64> {
-        let seconds = self.number(column)?;
-        if seconds.abs() > MAX_SECONDS {
-            return Err(self.cell_error(column, &format!("is beyond the limit of {MAX_SECONDS} seconds")));
-        }
-        // Adding zero turns -0.0 into 0.0, so that times sort as they compare.
-        Ok(seconds + 0.0)
+        as_seconds(self.number(column)?).map_err(|cause| self.error(cause))
     }
+}
+
+pub(crate) fn as_seconds(number: f64) -> std::result::Result<f64, String> {
+    if number.abs() > MAX_SECONDS {
+        return Err(format!("the time {number:?} is beyond the limit of {MAX_SECONDS} seconds"));
+    }
+    // Adding zero turns -0.0 into 0.0, so that times sort as they compare.
+    Ok(number + 0.0)
 }

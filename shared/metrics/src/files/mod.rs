@@ -90,7 +90,8 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    /// Reads the files. Clips are matched by [`sedcoord_tables::clip_id`], and classes whatever their letter case.
+    /// Reads the files. Clips are matched by [`sedcoord_tables::clip_id`], and
+    /// classes by [`sedcoord_tables::label_key`].
     pub fn read(request: Request) -> Result<Self> {
         let (reference, unaligned) = rayon::join(
             || Reference::read(request.truth, request.durations),

@@ -174,9 +174,7 @@ impl<'a> DetectionTables<'a> {
             strangers.extend(unknown);
             points.push(point);
         }
-        let detects_nothing =
-            points.iter().flat_map(|point| &point.clips).all(|clip| clip.by_class().next().is_none());
-        if let Some(name) = strangers.first().filter(|_| detects_nothing) {
+        if let Some(name) = strangers.first().filter(|_| points.iter().all(Detections::is_empty)) {
             let cause =
                 format!("no detection is in a clip of {}; one is in {name:?}", reference.path.display());
             return Err(tables::Error::in_file(self.path, cause).into());
