@@ -1,6 +1,6 @@
 //! From a trial's settings to its manifest. Every fault in the data ends here, before any training.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use sedcoord_sweep::{Settings, Source};
@@ -42,7 +42,7 @@ pub fn inspect(
     if sources.tests.is_empty() {
         warnings.push("there is no test set, so only validation scores will be reported".into());
     }
-    Ok(Manifest {
+    let mut manifest = Manifest {
         version: VERSION,
         classes,
         strong: pooled(sources.strong.iter().chain(&sources.audioset), true),
@@ -56,7 +56,26 @@ pub fn inspect(
             .map(|(name, test)| (name.clone(), pooled([test], test.source.labels.is_some())))
             .collect(),
         warnings,
-    })
+    };
+    manifest.warnings.extend(absent_classes(&manifest));
+    Ok(manifest)
+}
+
+/// A class that training or validation lacks is most often a misspelt label.
+fn absent_classes(manifest: &Manifest) -> Vec<String> {
+    let lacking = |(part, sets): (&str, &[&Set])| {
+        let clips = sets.iter().flat_map(|set| &set.recordings);
+        let present: BTreeSet<usize> = clips
+            .flat_map(|clip| clip.events.iter().map(|event| event.class).chain(clip.tags.iter().copied()))
+            .collect();
+        let classes = manifest.classes.iter().zip(0..);
+        let absent: Vec<_> =
+            classes.filter(|(_, class)| !present.contains(class)).map(|(name, _)| name).collect();
+        (!absent.is_empty()).then(|| format!("the {part} set has no example of {absent:?}"))
+    };
+    let parts =
+        [("training", &[&manifest.strong, &manifest.weak][..]), ("validation", &[&manifest.validation])];
+    parts.into_iter().filter_map(lacking).collect()
 }
 
 /// Every source that a trial reads.

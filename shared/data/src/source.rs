@@ -63,8 +63,8 @@ impl Clips {
             };
             return Err(listed.error(None, format!("the set is empty: {cause}")));
         }
-        if table == Table::Events && listed.source.labels.is_some() && listed.labels.is_empty() {
-            return Err(listed.error(None, "the table holds no events"));
+        if table != Table::Names && listed.source.labels.is_some() && listed.labels.is_empty() {
+            return Err(listed.error(None, "the table holds no events or tags"));
         }
         listed.find_audio(&files)?;
         listed.check_missing(missing, warnings)?;
@@ -143,6 +143,12 @@ impl Clips {
         for clip in self.clips.iter_mut().filter(|clip| clip.path.is_some()) {
             clip.stated_seconds = seconds.get(&clip_id(&clip.name)).copied();
             unlisted += usize::from(clip.stated_seconds.is_none());
+        }
+        if unlisted == self.paths().count() {
+            return Err(Error::input(
+                path,
+                format!("names none of the clips of {}", self.origin().display()),
+            ));
         }
         if unlisted > 0 {
             warnings.push(format!(

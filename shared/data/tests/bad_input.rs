@@ -60,6 +60,14 @@ fn an_empty_set_is_refused_even_when_skipping() {
         "soundscapes.tsv",
         "no events",
     );
+    assert_refused(
+        skip,
+        |lab| lab.edit_table("train/weak", |table| header_only(table) + "\n0.wav"),
+        "weak.tsv",
+        "or tags",
+    );
+    let no_durations = |lab: &Lab| lab.edit_table("validation/validation_durations", header_only);
+    assert_refused(skip, no_durations, "validation_durations.tsv", "names none of the clips");
     let one_row = |lab: &Lab| lab.edit_table("train/weak", |table| header_only(table) + "\n0.wav\tHorn");
     assert_refused("data.weak_validation_share = 0.9", one_row, "weak.tsv", "the set is empty");
 }

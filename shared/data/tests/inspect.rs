@@ -166,6 +166,22 @@ fn audioset_clips_in_a_test_set_are_left_out_unless_wanted() {
 }
 
 #[test]
+fn what_is_odd_but_usable_gives_a_warning() {
+    let lab = Lab::new();
+    lab.edit_table(STRONG, |table| table + "0.wav\t5\t6\tHron\n");
+    lab.edit_table("validation/validation_durations", |table| table.replace("3.wav\t1\n", ""));
+    let warnings = lab.inspect("features.clip_seconds = 0.5").unwrap().warnings;
+    let expected = [
+        "lacks 1 of the clips",
+        "1 of 12 events start after",
+        "9 weak clips are longer",
+        "validation set has no example of [\"Hron\"]",
+    ];
+    assert_eq!(warnings.len(), expected.len());
+    assert!(warnings.iter().zip(expected).all(|(warning, words)| warning.contains(words)), "{warnings:?}");
+}
+
+#[test]
 fn audio_that_changes_after_inspection_is_stale() {
     let lab = Lab::new();
     let recordings = lab.inspect("").unwrap().strong.recordings;

@@ -1,15 +1,17 @@
 //! Editing the parsed file. Variants and points of a space are laid over it with their places kept, so an
 //! error in any trial points at the line that caused it.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
+use unicode_normalization::UnicodeNormalization;
 
 use crate::error::Fault;
-use crate::{Invalid, Settings, keys};
+use crate::{Invalid, Median, Settings, keys};
 
 pub(crate) type Key<'a> = Spanned<DeString<'a>>;
 pub(crate) type Value<'a> = Spanned<DeValue<'a>>;
@@ -63,12 +65,33 @@ pub(crate) fn settings(table: &DeTable, folder: &Path) -> Result<Settings, Fault
         }
     })?;
     settings.data.anchor(folder);
+    compose_keys(&mut settings.data.tests);
+    if let Median::PerClass(widths) = &mut settings.postprocess.median {
+        compose_keys(widths);
+    }
     settings.validate().map_err(|invalid| place(table, &invalid))?;
     Ok(settings)
 }
 
+/// A name with its accents composed. macOS may store them apart, which looks the same but would not match.
+pub(crate) fn composed(name: &str) -> String {
+    name.nfc().collect()
+}
+
+fn compose_keys<T>(map: &mut BTreeMap<String, T>) {
+    *map = std::mem::take(map).into_iter().map(|(name, value)| (composed(&name), value)).collect();
+}
+
+/// Adds the key to one of serde's messages, and puts Rust's number types in plain words.
 fn about(key: &str, fault: Fault) -> Fault {
-    Fault { message: format!("`{key}`: {}", fault.message), ..fault }
+    let message = match fault.message.rsplit_once("expected ") {
+        Some((found, "u32" | "u64" | "usize")) => {
+            format!("{found}expected a whole number, not negative or huge")
+        }
+        Some((found, "f64")) => format!("{found}expected a number"),
+        _ => fault.message,
+    };
+    Fault { message: format!("`{key}`: {message}"), ..fault }
 }
 
 /// The dotted key of the innermost value that holds `offset`.

@@ -109,7 +109,7 @@ fn read_sweep(text: &str, path: &Path) -> Result<Sweep, Fault> {
 }
 
 fn read_name(value: &Value) -> Result<String, Fault> {
-    let name: String = document::read("name", value)?;
+    let name = document::composed(&document::read::<String>("name", value)?);
     check_name("name", &name).map_err(|invalid| Fault::at(value, invalid.to_string()))?;
     Ok(name)
 }

@@ -3,6 +3,8 @@
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
+use unicode_normalization::char::is_combining_mark;
+
 use crate::{Median, Settings, Source};
 
 const MAX_NAME_CHARS: usize = 64;
@@ -33,7 +35,7 @@ fn within<T: PartialOrd + Debug>(key: &str, value: T, range: RangeInclusive<T>) 
 pub(crate) fn check_name(key: &str, name: &str) -> Checked {
     let plain = name.starts_with(char::is_alphanumeric)
         && !name.ends_with(' ')
-        && name.chars().all(|c| c.is_alphanumeric() || " -_.+".contains(c))
+        && name.chars().all(|c| c.is_alphanumeric() || is_combining_mark(c) || " -_.+".contains(c))
         && name.chars().count() <= MAX_NAME_CHARS;
     require(key, plain, || {
         format!(

@@ -115,7 +115,7 @@ fn an_unknown_key_gives_its_line_and_the_nearest_known_one() {
 #[test]
 fn a_wrong_value_gives_its_line_and_key() {
     assert_refused("[train]\nepochs = 'ten'", 4, "`train.epochs`: invalid type");
-    assert_refused("[train]\nepochs = -1", 4, "`train.epochs`");
+    assert_refused("[train]\nepochs = -1", 4, "expected a whole number");
     assert_refused("[train]\nlr = nan", 4, "`train.lr` must be a finite number");
     assert_refused("[train]\nbatch = [1, 2, 3, 4]", 4, "three shares");
     assert_refused("[train]\nbatch = [0, 0, 3]", 4, "needs strong or weak rows");
@@ -174,6 +174,16 @@ fn oversized_input_is_refused_before_it_is_expanded() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "#".repeat(2 << 20)).unwrap();
     assert!(Sweep::load(file.path()).unwrap_err().message.contains("1 MiB"));
+}
+
+#[test]
+fn an_accent_stored_apart_makes_the_same_name() {
+    let names = |name| {
+        format!(
+            "data.tests.'{name}'.audio = 'a'\npostprocess.median.'{name}' = 3\n[[variants]]\nname = '{name}'"
+        )
+    };
+    assert_eq!(parse(&names("cafe\u{301}")).unwrap(), parse(&names("caf\u{e9}")).unwrap());
 }
 
 #[test]
