@@ -84,6 +84,22 @@ fn compressed_formats_give_the_tone_that_was_encoded() {
 }
 
 #[test]
+fn no_damaged_byte_of_a_header_makes_the_decoder_panic() {
+    let plain = [wav(2, SampleFormat::Int, &[1i16; 400]), wav(1, SampleFormat::Float, &[0.5; 400])];
+    let compressed: [&[u8]; 3] = [
+        include_bytes!("files/tone.flac"),
+        include_bytes!("files/tone.ogg"),
+        include_bytes!("files/tone.mp3"),
+    ];
+    for file in plain.iter().map(Vec::as_slice).chain(compressed) {
+        let damaged = (0..200)
+            .flat_map(|at| [0, 1, 0x80, 0xff].map(|byte| [&file[..at], &[byte], &file[at + 1..]].concat()));
+        let (read, refused): (Vec<_>, Vec<_>) = damaged.map(decode).partition(Result::is_ok);
+        assert!(!refused.is_empty() && read.into_iter().flatten().flatten().all(f32::is_finite));
+    }
+}
+
+#[test]
 fn resampling_keeps_the_phase_and_level_of_a_tone() {
     for (from, to) in [
         (44_100, 16_000),
