@@ -5,7 +5,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let descriptors = protox::compile(["sedcoord/v1/api.proto", "sedcoord/v1/rank.proto"], ["."])?;
     // Ordered maps encode the same record to the same bytes.
     let mut builder = tonic_prost_build::configure().btree_map(".");
-    for printed in ["StatusReply", "SweepStatus", "RunningTask", "WaitingTasks", "FailedTask", "WorkerStatus"]
+    for printed in
+        ["StatusReply", "SweepStatus", "RunningTask", "WaitingTasks", "FailedTask", "WorkerStatus", "Losses"]
     {
         builder = builder.message_attribute(format!(".sedcoord.v1.{printed}"), "#[derive(serde::Serialize)]");
     }

@@ -4,6 +4,7 @@ pub mod access;
 pub mod artifact;
 mod names;
 mod pipe;
+mod records;
 
 pub use generated::*;
 pub use pipe::{read_message, write_message};

@@ -1,0 +1,70 @@
+//! Shortcuts through the stored records.
+
+use crate::task_result::Kind;
+use crate::{
+    Artifact, Device, Energy, EvaluateResult, InspectResult, MeterResult, Phase, Rank, Task, TaskRecord,
+    TrainResult,
+};
+
+impl TaskRecord {
+    /// The task, which the coordinator sets in every record that it makes.
+    pub fn asked(&self) -> &Task {
+        self.task.as_ref().expect("a record has its task")
+    }
+
+    /// The first rank of the latest attempt.
+    pub fn last_rank(&self) -> Option<&Rank> {
+        self.attempts.last()?.ranks.first()
+    }
+
+    /// The valid copy of the artifact called `name`.
+    pub fn artifact(&self, name: &str) -> Option<Artifact> {
+        let attempt = *self.artifacts.get(name)?;
+        Some(Artifact { task: self.asked().id.clone(), attempt, name: name.to_owned() })
+    }
+
+    /// The result of an inspect task that has succeeded.
+    pub fn inspected(&self) -> Option<&InspectResult> {
+        if let Kind::Inspect(result) = self.answer()? { Some(result) } else { None }
+    }
+
+    /// The result of a train task that has succeeded.
+    pub fn trained(&self) -> Option<&TrainResult> {
+        if let Kind::Train(result) = self.answer()? { Some(result) } else { None }
+    }
+
+    /// The result of an evaluate task that has succeeded.
+    pub fn evaluated(&self) -> Option<&EvaluateResult> {
+        if let Kind::Evaluate(result) = self.answer()? { Some(result) } else { None }
+    }
+
+    /// The result of a meter task that has succeeded.
+    pub fn metered(&self) -> Option<&MeterResult> {
+        if let Kind::Meter(result) = self.answer()? { Some(result) } else { None }
+    }
+
+    fn answer(&self) -> Option<&Kind> {
+        self.result.as_ref()?.kind.as_ref()
+    }
+}
+
+impl Task {
+    /// The group whose device model the task must run on.
+    pub fn model_group(&self) -> Option<&str> {
+        self.needs.as_ref()?.model_group.as_deref()
+    }
+}
+
+impl Rank {
+    /// The device, which the coordinator sets in every rank that it makes.
+    pub fn on(&self) -> &Device {
+        self.device.as_ref().expect("a rank has its device")
+    }
+}
+
+impl Energy {
+    /// The joules of each phase that was measured.
+    pub fn by_phase(&self) -> impl Iterator<Item = (Phase, f64)> {
+        self.joules.iter().filter_map(|(phase, joules)| Some((Phase::try_from(*phase).ok()?, *joules)))
+    }
+}

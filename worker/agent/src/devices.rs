@@ -1,0 +1,187 @@
+//! Which devices a worker offers, and how each is metered.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Stdio;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use sedcoord_proto::{CudaDevice, CudaDevices, Device, EnergySource, device, read_message};
+
+use crate::{BadOptions, Meter, Options};
+
+/// Loading the CUDA libraries from a cold network disk can take a minute.
+const LISTING_DEADLINE: Duration = Duration::from_secs(300);
+
+/// One entry of `--devices`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DeviceName {
+    /// A share of the CPU.
+    Cpu,
+    /// A GPU, by its place among those that CUDA shows.
+    Cuda(usize),
+}
+
+impl FromStr for DeviceName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "cpu" => Ok(Self::Cpu),
+            "cuda" => Ok(Self::Cuda(0)),
+            other => other
+                .strip_prefix("cuda:")
+                .and_then(|index| index.parse().ok())
+                .map(Self::Cuda)
+                .ok_or("a device is `cpu` or `cuda:N`"),
+        }
+    }
+}
+
+/// A place where one rank runs at a time.
+#[derive(Debug, Clone)]
+pub(crate) struct Slot {
+    pub device: Device,
+    pub gpu_uuid: Option<String>,
+    pub threads: u32,
+    pub cpu_watts: f64,
+}
+
+/// The compute slots, followed by the host slot.
+pub(crate) async fn choose(options: &Options, program: &Path) -> anyhow::Result<Vec<Slot>> {
+    let only_cpus =
+        !options.devices.is_empty() && options.devices.iter().all(|name| *name == DeviceName::Cpu);
+    let gpus = if only_cpus { Vec::new() } else { list_gpus(program).await? };
+    let names = resolve(&options.devices, gpus.len(), has_visible_gpu)?;
+
+    let all_threads = options.threads.map_or_else(usable_threads, Ok)?;
+    let cpu_watts = options.cpu_watts;
+    let estimate = format!("{cpu_watts} W a thread");
+    let cpu = format!("{} ({estimate})", cpu_model());
+    let slot = |name, kind: device::Kind, model, source: EnergySource, threads| Slot {
+        device: Device { name, kind: kind.into(), model, source: source.into() },
+        gpu_uuid: None,
+        threads,
+        cpu_watts,
+    };
+    // Equal shares, so that a job's numbers do not depend on which slot it gets.
+    let threads = (all_threads / names.len() as u32).max(1);
+    let mut slots = Vec::new();
+    for (position, name) in names.into_iter().enumerate() {
+        let DeviceName::Cuda(index) = name else {
+            let name = format!("cpu:{position}");
+            slots.push(slot(name, device::Kind::Cpu, cpu.clone(), EnergySource::Estimated, threads));
+            continue;
+        };
+        let CudaDevice { uuid, model, .. } = &gpus[index];
+        let (model, source) = match Meter::nvml(uuid) {
+            Ok(_) => (model.clone(), EnergySource::Nvml),
+            Err(error) => {
+                tracing::warn!("cuda:{index}: {error}; its energy is estimated, and leaves the GPU out");
+                (format!("{model} (host CPU only, {estimate})"), EnergySource::Estimated)
+            }
+        };
+        let gpu = slot(format!("cuda:{index}"), device::Kind::Cuda, model, source, threads);
+        slots.push(Slot { gpu_uuid: Some(uuid.clone()), ..gpu });
+    }
+    slots.push(slot("host".into(), device::Kind::Host, cpu, EnergySource::Estimated, all_threads));
+    Ok(slots)
+}
+
+fn resolve(
+    asked: &[DeviceName],
+    usable_gpus: usize,
+    has_gpu: impl Fn() -> bool,
+) -> Result<Vec<DeviceName>, BadOptions> {
+    let mut seen = BTreeSet::new();
+    for name in asked {
+        match *name {
+            DeviceName::Cuda(index) if index >= usable_gpus => {
+                return Err(BadOptions(format!(
+                    "there is no cuda:{index}: libtorch finds {usable_gpus} GPUs"
+                )));
+            }
+            DeviceName::Cuda(index) if !seen.insert(index) => {
+                return Err(BadOptions(format!("cuda:{index} is listed twice; a task takes a whole GPU")));
+            }
+            _ => {}
+        }
+    }
+    match (asked, usable_gpus) {
+        ([_, ..], _) => Ok(asked.to_vec()),
+        ([], 0) if has_gpu() => Err(BadOptions(
+            "this machine has a GPU that libtorch cannot use: check that libtorch is a CUDA build and that the \
+             driver is new enough for it, or give `--devices cpu`"
+                .into(),
+        )),
+        ([], 0) => Ok(vec![DeviceName::Cpu]),
+        ([], _) => Ok((0..usable_gpus).map(DeviceName::Cuda).collect()),
+    }
+}
+
+async fn list_gpus(program: &Path) -> anyhow::Result<Vec<CudaDevice>> {
+    let mut command = tokio::process::Command::new(program);
+    let listing = command.arg("devices").stdin(Stdio::null()).kill_on_drop(true).output();
+    let output = tokio::time::timeout(LISTING_DEADLINE, listing)
+        .await
+        .context("listing the GPUs hangs")?
+        .with_context(|| format!("cannot run {}", program.display()))?;
+    ensure!(
+        output.status.success(),
+        "cannot list the GPUs: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    let listed: Option<CudaDevices> = read_message(&mut output.stdout.as_slice())?;
+    Ok(listed.context("listing the GPUs gave no answer")?.devices)
+}
+
+/// Whether the user would expect a GPU to be used, whatever libtorch makes of it.
+fn has_visible_gpu() -> bool {
+    let hidden = std::env::var("CUDA_VISIBLE_DEVICES")
+        .is_ok_and(|list| matches!(list.trim(), "" | "-1" | "none" | "NoDevFiles"));
+    let count = nvml_wrapper::Nvml::init().and_then(|nvml| nvml.device_count());
+    // With a broken driver NVML fails too, but the device file is still there.
+    !hidden && count.map_or_else(|_| Path::new("/dev/nvidia0").exists(), |count| count > 0)
+}
+
+/// Unlike libtorch's own count, this honours a container's quota.
+fn usable_threads() -> std::io::Result<u32> {
+    Ok(std::thread::available_parallelism()?.get() as u32)
+}
+
+fn cpu_model() -> String {
+    let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    model.map_or("CPU", |(_, model)| model.trim()).to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::DeviceName::{Cpu, Cuda};
+    use super::*;
+
+    #[test]
+    fn the_default_is_every_gpu_or_one_cpu_slot() {
+        assert_eq!(resolve(&[], 2, || true).unwrap(), [Cuda(0), Cuda(1)]);
+        assert_eq!(resolve(&[], 0, || false).unwrap(), [Cpu]);
+    }
+
+    #[test]
+    fn an_unusable_gpu_is_an_error_unless_the_cpu_is_asked_for() {
+        assert!(resolve(&[], 0, || true).unwrap_err().to_string().contains("--devices cpu"));
+        assert_eq!(resolve(&[Cpu, Cpu], 0, || true).unwrap(), [Cpu, Cpu]);
+    }
+
+    #[test]
+    fn a_missing_or_repeated_gpu_is_refused() {
+        assert!(resolve(&[Cuda(1)], 1, || true).unwrap_err().to_string().contains("no cuda:1"));
+        assert!(resolve(&[Cuda(0), Cuda(0)], 1, || true).unwrap_err().to_string().contains("twice"));
+    }
+
+    #[test]
+    fn names_are_read_as_people_type_them() {
+        assert_eq!([" CPU", "cuda", "CUDA:3"].map(|text| text.parse().unwrap()), [Cpu, Cuda(0), Cuda(3)]);
+        assert!(["gpu", "cuda:", "cuda:-1", ""].iter().all(|text| text.parse::<DeviceName>().is_err()));
+    }
+}
