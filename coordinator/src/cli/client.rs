@@ -1,0 +1,82 @@
+//! The calls that commands make to a coordinator.
+
+use std::time::{Duration, Instant};
+
+use sedcoord_proto::access::{Access, Client, Coordinators, Token};
+use sedcoord_proto::{StatusReply, StatusRequest, SubmitRequest, SweepName, SweepStatus};
+use sedcoord_sweep::Sweep;
+use tonic::{Code, Status};
+
+use super::progress::Display;
+use crate::BadInput;
+use crate::results::Results;
+
+/// How long following a sweep waits for a coordinator that is restarting.
+const RECONNECT_FOR: Duration = Duration::from_secs(60);
+const RECONNECT_EVERY: Duration = Duration::from_millis(500);
+
+pub(super) struct Connection(Client);
+
+impl Connection {
+    /// With the user's token.
+    pub async fn open(coordinators: &Coordinators) -> anyhow::Result<Self> {
+        Self::with_token(&coordinators.addresses, Token::find().map_err(BadInput::of)?).await
+    }
+
+    pub async fn with_token(addresses: &[String], token: Token) -> anyhow::Result<Self> {
+        let connected = Access::new(addresses, token).map_err(BadInput::of)?.connect().await;
+        Ok(Self(connected.map_err(|error| anyhow::anyhow!("{error}"))?))
+    }
+
+    pub async fn submit(&mut self, sweep: &Sweep) -> anyhow::Result<SweepStatus> {
+        let request = SubmitRequest { sweep_json: serde_json::to_string(sweep)? };
+        Ok(self.0.submit(request).await.map_err(explain)?.into_inner())
+    }
+
+    pub async fn status(&mut self, name: Option<String>) -> anyhow::Result<StatusReply> {
+        Ok(self.0.status(StatusRequest { name }).await.map_err(explain)?.into_inner())
+    }
+
+    pub async fn results(&mut self, name: &str) -> anyhow::Result<Results> {
+        let mut chunks = self.0.results(SweepName { name: name.into() }).await.map_err(explain)?.into_inner();
+        let mut json = Vec::new();
+        while let Some(chunk) = chunks.message().await.map_err(explain)? {
+            json.extend(chunk.data);
+        }
+        Ok(serde_json::from_slice(&json)?)
+    }
+
+    /// Shows the sweep's progress, and returns its last status.
+    pub async fn follow(&mut self, name: &str) -> anyhow::Result<SweepStatus> {
+        let mut display = Display::new();
+        let mut heard_at = Instant::now();
+        loop {
+            let watch = async {
+                let mut statuses = self.0.watch(SweepName { name: name.into() }).await?.into_inner();
+                while let Some(status) = statuses.message().await? {
+                    heard_at = Instant::now();
+                    display.show(&status);
+                    if status.finished {
+                        return Ok(status);
+                    }
+                }
+                Err(Status::unavailable("it stopped answering"))
+            };
+            match watch.await.map_err(explain) {
+                Err(error) if !error.is::<BadInput>() && heard_at.elapsed() < RECONNECT_FOR => {
+                    tokio::time::sleep(RECONNECT_EVERY).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+fn explain(status: Status) -> anyhow::Error {
+    match status.code() {
+        Code::Unauthenticated | Code::NotFound | Code::InvalidArgument | Code::OutOfRange => {
+            BadInput(status.message().into()).into()
+        }
+        _ => anyhow::anyhow!("the call to the coordinator failed: {}", status.message()),
+    }
+}

@@ -1,0 +1,116 @@
+//! The command line. Results go to standard output, progress and logs to standard error.
+
+mod client;
+mod progress;
+mod read;
+mod results_table;
+mod run;
+mod serve;
+mod status_table;
+mod submit;
+mod synth;
+
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use crate::table::printable;
+use crate::{BadInput, score};
+
+const BAD_INPUT: u8 = 2;
+
+/// Run sound event detection sweeps, and see what each scored and what energy it took
+#[derive(Debug, Parser)]
+#[command(name = "coord", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run a sweep on this machine and print its results. Run again, it carries on
+    Run(run::Args),
+    /// Run the coordinator
+    Serve(serve::Args),
+    /// Give a sweep to a running coordinator
+    Submit(submit::Args),
+    /// Show sweeps, what they are running and what they wait for
+    Status(read::StatusArgs),
+    /// Print a sweep's scores and energy
+    Results(read::ResultsArgs),
+    Score(Box<score::Args>),
+    /// Make a labelled data set of generated sounds, in DESED's layout
+    Synth(synth::Args),
+}
+
+/// The option of every command that prints a table.
+#[derive(Debug, Clone, Copy, clap::Args)]
+struct Format {
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+}
+
+impl Format {
+    fn print<T: serde::Serialize>(self, value: &T, as_text: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
+        print(&if self.json { serde_json::to_string_pretty(value)? } else { as_text(value) })
+    }
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run(args) => with_runtime("warn", run::run(args)),
+        Command::Serve(args) => with_runtime("info", serve::run(args)),
+        Command::Submit(args) => with_runtime("warn", submit::run(args)),
+        Command::Status(args) => with_runtime("warn", read::status(args)),
+        Command::Results(args) => with_runtime("warn", read::results(args)),
+        Command::Score(args) => score::run(*args).map(|()| ExitCode::SUCCESS),
+        Command::Synth(args) => synth::run(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        note(&format!("error: {error:#}"));
+        if error.is::<BadInput>() { BAD_INPUT.into() } else { ExitCode::FAILURE }
+    })
+}
+
+fn with_runtime(
+    log_level: &str,
+    command: impl Future<Output = anyhow::Result<ExitCode>>,
+) -> anyhow::Result<ExitCode> {
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .with_env_filter(EnvFilter::try_from_env("SEDCOORD_LOG").unwrap_or_else(|_| log_level.into()))
+        .init();
+    tokio::runtime::Runtime::new()?.block_on(command)
+}
+
+/// Completes at SIGINT or SIGTERM, which from this call on no longer end the process.
+fn interruption() -> std::io::Result<impl Future<Output = ()>> {
+    let [mut interrupt, mut terminate] = [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+pub(crate) fn print(text: &str) -> anyhow::Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
+        // A reader such as `head` has all that it wants.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// A line on standard error. A closed terminal is no reason to stop a sweep.
+pub(crate) fn note(text: &str) {
+    writeln!(std::io::stderr(), "{}", printable(text)).ok();
+}

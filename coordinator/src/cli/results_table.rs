@@ -1,0 +1,196 @@
+//! The results as text: what each trial cost, then what it scored on each test set.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::results::{Inference, JobResults, Results, Spread, TrialSummary};
+use crate::table::{printable, table};
+
+const UNKNOWN: &str = "-";
+const MAX_ERRORS: usize = 20;
+
+pub(super) fn render(results: &Results) -> String {
+    let Results { name, state, summary, jobs, .. } = results;
+    let size = format!("{}, {}", count(summary.len(), "trial"), count(jobs.len(), "job"));
+    let title =
+        format!("{name}: {} ({size}), {} in all", state.name(), energy_by_source(&results.total_joules));
+    let mut parts = vec![printable(&title), cost_table(results)];
+    let sets: BTreeSet<&String> = summary.iter().flat_map(|trial| trial.tests.keys()).collect();
+    parts.extend(sets.into_iter().map(|set| score_table(summary, set)));
+    parts.push(notes(results).iter().map(|note| printable(note)).collect::<Vec<_>>().join("\n"));
+    parts.join("\n\n")
+}
+
+/// The jobs of a sweep that has not run.
+pub(super) fn planned(results: &Results) -> String {
+    let row = |job: &JobResults| {
+        vec![
+            job.id.clone(),
+            job.variant.clone(),
+            params(&job.params),
+            job.trial.to_string(),
+            job.seed.to_string(),
+        ]
+    };
+    let jobs = table(["Job", "Variant", "Parameters", "Trial", "Seed"], 3, results.jobs.iter().map(row));
+    format!("{jobs}\n\n{}, {}", count(results.summary.len(), "trial"), count(results.jobs.len(), "job"))
+}
+
+fn cost_table(results: &Results) -> String {
+    let row = |trial: &TrialSummary| {
+        let inference = trial.inference.as_ref();
+        let sources: BTreeSet<&str> = trial
+            .energy_source
+            .iter()
+            .chain(inference.map(|inference| &inference.source))
+            .map(String::as_str)
+            .collect();
+        let cells = [
+            trial.rank.map(|rank| rank.to_string()),
+            Some(trial_name(trial)),
+            Some(format!("{}/{}", trial.succeeded, trial.seeds)),
+            trial.objective.map(spread),
+            trial.train_joules.map(|joules| with_prefix(joules.mean, "J")),
+            inference.and_then(|inference| inference.joules_per_clip).map(|joules| with_prefix(joules, "J")),
+            inference.and_then(weight),
+            inference.map(|inference| with_prefix(inference.macs_per_clip as f64, "")),
+            (!sources.is_empty()).then(|| Vec::from_iter(sources).join(", ")),
+        ];
+        cells.map(|cell| cell.unwrap_or(UNKNOWN.into())).to_vec()
+    };
+    let header = [
+        "Rank",
+        "Trial",
+        "Seeds",
+        "Validation",
+        "Training",
+        "Inference/clip",
+        "Baseline/this",
+        "MACs/clip",
+        "Energy source",
+    ];
+    table(header, 2, results.summary.iter().map(row))
+}
+
+fn weight(inference: &Inference) -> Option<String> {
+    let uncertainty = inference.ratio_uncertainty.filter(|half_width| *half_width > 0.0);
+    let uncertainty = uncertainty.map(|half_width| format!(" ±{half_width:.2}")).unwrap_or_default();
+    Some(format!("{:.2}{uncertainty}", inference.weight()?))
+}
+
+fn score_table(summary: &[TrialSummary], set: &str) -> String {
+    let mut rows = Vec::new();
+    for trial in summary {
+        let mut name = trial_name(trial);
+        let networks = trial.tests.get(set).into_iter().flat_map(|networks| networks.named());
+        for (network, scores) in networks.filter(|(_, scores)| scores.is_object()) {
+            let tuned = scores.get("tuned").filter(|tuned| tuned.is_object());
+            for (network, scores) in [(network.to_owned(), scores)]
+                .into_iter()
+                .chain(tuned.map(|t| (format!("{network}, tuned"), t)))
+            {
+                let keys = ["psds1", "psds2", "ew_psds1", "ew_psds2", "intersection_f1", "collar_f1"];
+                let cells = keys.map(|key| Spread::deserialize(&scores[key]).map_or(UNKNOWN.into(), spread));
+                rows.push([std::mem::take(&mut name), network].into_iter().chain(cells).collect());
+            }
+        }
+    }
+    if rows.is_empty() {
+        return printable(&format!("{set}: no scores (it has no labels, or no job has been tested on it)"));
+    }
+    let title = printable(&format!("On {set}"));
+    table(
+        [&title, "Network", "PSDS 1", "PSDS 2", "EW-PSDS 1", "EW-PSDS 2", "Intersection F1", "Collar F1"],
+        2,
+        rows,
+    )
+}
+
+fn notes(results: &Results) -> Vec<String> {
+    let Results { jobs, ranked_by, .. } = results;
+    let mut notes = vec![format!(
+        "Ranked on validation data ({ranked_by}). Scores are means over seeds. EW-PSDS = PSDS × Baseline/this."
+    )];
+    let any = |test: fn(&JobResults) -> Option<bool>| jobs.iter().any(|job| test(job) == Some(true));
+    let cautions = [
+        (
+            any(|job| Some(job.energy.as_ref()?.source == "estimated")),
+            "Estimated energy is CPU time × a stated power, not a measurement.",
+        ),
+        (
+            any(|job| Some(job.inference.as_ref()?.disturbed)),
+            "Another process used the device while inference was metered.",
+        ),
+        (
+            any(|job| Some(job.energy.as_ref()?.disturbed)),
+            "Another process used a GPU during training, and its energy is counted.",
+        ),
+        (
+            any(|job| Some(job.energy.as_ref()?.incomplete)),
+            "A meter failed, so some jobs have no energy figure.",
+        ),
+        (
+            any(|job| Some(job.energy.as_ref()?.by_source.len() > 1)),
+            "Some jobs were metered by two sources; --json lists them apart.",
+        ),
+    ];
+    notes.extend(cautions.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()));
+    let fallbacks: BTreeSet<&String> = jobs.iter().flat_map(|job| &job.fallback).collect();
+    notes.extend(fallbacks.into_iter().map(|reason| format!("The tuned path was not used: {reason}")));
+    notes.extend(results.warnings.iter().map(|warning| format!("Warning: {warning}")));
+    let errors: BTreeSet<&String> = jobs.iter().flat_map(|job| &job.error).collect();
+    notes.extend(errors.iter().take(MAX_ERRORS).map(|error| format!("Failed: {error}")));
+    if errors.len() > MAX_ERRORS {
+        notes.push(format!("{} more failed; --json lists them all.", errors.len() - MAX_ERRORS));
+    }
+    notes
+}
+
+fn trial_name(trial: &TrialSummary) -> String {
+    match params(&trial.params) {
+        params if params.is_empty() => trial.variant.clone(),
+        params => format!("{}-t{} {params}", trial.variant, trial.trial),
+    }
+}
+
+fn params(params: &BTreeMap<String, Value>) -> String {
+    params.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
+}
+
+fn spread(Spread { mean, deviation, .. }: Spread) -> String {
+    deviation.map_or(format!("{mean:.3}"), |deviation| format!("{mean:.3} ±{deviation:.3}"))
+}
+
+/// Such as "1.20 MJ (nvml) + 35.0 J (estimated)".
+pub(super) fn energy_by_source(joules: &BTreeMap<String, f64>) -> String {
+    let parts =
+        joules.iter().rev().map(|(source, joules)| format!("{} ({source})", with_prefix(*joules, "J")));
+    parts.reduce(|left, right| format!("{left} + {right}")).unwrap_or("no energy measured".into())
+}
+
+pub(super) fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Three significant digits, with an SI prefix.
+fn with_prefix(value: f64, unit: &str) -> String {
+    let rounded: f64 = format!("{value:.2e}").parse().unwrap_or(value);
+    let prefixes = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, ""), (1e-3, "m"), (1e-6, "µ")];
+    let (scale, prefix) = prefixes.into_iter().find(|(scale, _)| rounded >= *scale).unwrap_or((1.0, ""));
+    let decimals = [100.0, 10.0].iter().filter(|limit| rounded / scale < **limit).count();
+    format!("{:.decimals$} {prefix}{unit}", rounded / scale)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_keep_three_digits() {
+        let printed =
+            [0.0, 0.004_321, 7.0, 12.34, 999.6, 123_456.0, 3.6e6].map(|joules| with_prefix(joules, "J"));
+        assert_eq!(printed, ["0.00 J", "4.32 mJ", "7.00 J", "12.3 J", "1.00 kJ", "123 kJ", "3.60 MJ"]);
+    }
+}

@@ -1,0 +1,119 @@
+//! `coord run`: the same coordinator and worker as on a cluster, started for one sweep.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::{ExitCode, Stdio};
+use std::time::Duration;
+
+use anyhow::Context;
+use sedcoord_proto::access::{TOKEN_VARIABLE, Token};
+use sedcoord_sweep::Sweep;
+use tokio::process::{Child, Command};
+
+use super::client::Connection;
+use super::{BAD_INPUT, Format, interruption, note, serve, submit};
+use crate::BadInput;
+use crate::server::{Config, Server, token};
+
+const WORKER: &str = "coord-worker";
+/// Longer than the worker gives its tasks to stop.
+const WORKER_EXIT_DEADLINE: Duration = Duration::from_secs(15);
+/// What a shell reports for a command that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// The sweep file
+    #[arg(value_name = "SWEEP.toml")]
+    file: PathBuf,
+    /// The folder for the state and the models [default: runs/NAME beside the sweep file]
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+    /// The slots to use, such as `cpu,cpu` or `cuda:0,cuda:1` [default: every visible GPU, else one CPU slot]
+    #[arg(long)]
+    devices: Option<String>,
+    /// The folder for cached features [default: SEDCOORD_CACHE, else in the user's cache folder]
+    #[arg(long, value_name = "DIR")]
+    cache: Option<PathBuf>,
+    /// Serve /metrics at this address while the sweep runs
+    #[arg(long, value_name = "ADDR", value_parser = serve::address)]
+    metrics_listen: Option<SocketAddr>,
+    /// The worker program, in place of the one beside `coord` or on PATH
+    #[arg(long, hide = true)]
+    worker: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let sweep = Sweep::load(&args.file).map_err(BadInput::of)?;
+    let beside_file = || args.file.parent().unwrap_or(Path::new("")).join("runs").join(&sweep.name);
+    let state = args.state.clone().unwrap_or_else(beside_file);
+    let interrupted = interruption()?;
+    let secret = token::new_secret()?;
+    let mut server = Server::start(Config {
+        state: state.clone(),
+        listen: (Ipv4Addr::LOCALHOST, 0).into(),
+        metrics_listen: args.metrics_listen,
+        token: Token::new(&secret)?,
+        // What an earlier run left unfinished is taken up only if this file still wants it.
+        resume: false,
+    })
+    .await?;
+    note(&format!("state: {}", state.display()));
+    if let Some(address) = server.metrics_address {
+        note(&format!("metrics: http://{address}/metrics"));
+    }
+
+    let address = server.address.to_string();
+    let mut worker = start_worker(&args, &address, &secret)?;
+    // The worker exits when this closes, however this process ends.
+    let lifeline = worker.stdin.take();
+    let work = async {
+        let mut connection = Connection::with_token(&[address], Token::new(&secret)?).await?;
+        connection.submit(&sweep).await?;
+        submit::wait_and_print(&mut connection, &sweep.name, args.format).await
+    };
+    let outcome = tokio::select! {
+        biased;
+        () = interrupted => {
+            note("interrupted; the same command carries on from here");
+            Ok(INTERRUPTED.into())
+        }
+        outcome = work => outcome,
+        error = server.failure() => Err(error),
+        status = worker.wait() => match status? {
+            // It has said what is wrong with its options.
+            status if status.code() == Some(BAD_INPUT.into()) => Ok(BAD_INPUT.into()),
+            status => Err(anyhow::anyhow!("{WORKER} ended ({status}); the same command carries on from here")),
+        },
+    };
+    drop(lifeline);
+    if tokio::time::timeout(WORKER_EXIT_DEADLINE, worker.wait()).await.is_err() {
+        worker.kill().await?;
+    }
+    server.stop().await.and(outcome)
+}
+
+fn start_worker(args: &Args, address: &str, secret: &str) -> anyhow::Result<Child> {
+    let beside = std::env::current_exe()?.with_file_name(WORKER);
+    let program = args.worker.clone().unwrap_or(if beside.is_file() { beside } else { WORKER.into() });
+    let mut command = Command::new(&program);
+    command.args(["--coordinator", address, "--exit-with-stdin"]);
+    if let Some(devices) = &args.devices {
+        command.arg("--devices").arg(devices);
+    }
+    if let Some(cache) = &args.cache {
+        command.arg("--cache").arg(cache);
+    }
+    command
+        .env(TOKEN_VARIABLE, secret)
+        .env("SEDCOORD_LOG", std::env::var_os("SEDCOORD_LOG").unwrap_or("warn".into()))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .with_context(|| {
+            format!("cannot start {}, which must be beside `coord` or on PATH", program.display())
+        })
+}

@@ -1,0 +1,48 @@
+//! `coord serve`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use sedcoord_proto::access::DEFAULT_ADDRESS;
+
+use super::{interruption, print};
+use crate::BadInput;
+use crate::server::{Config, Server, token};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// The API's address, on loopback. Port 0 takes a free one
+    #[arg(long, env = "SEDCOORD_LISTEN", value_name = "ADDR", default_value = DEFAULT_ADDRESS, value_parser = address)]
+    listen: SocketAddr,
+    /// Where Prometheus scrapes /metrics, which needs no token
+    #[arg(long, env = "SEDCOORD_METRICS_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7471")]
+    #[arg(value_parser = address)]
+    metrics_listen: SocketAddr,
+    /// The folder for the state and the artifacts [default: sedcoord in the user's state folder]
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+}
+
+pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.replace("localhost", "127.0.0.1").parse().map_err(|_| "write it as IP:PORT, such as 127.0.0.1:7470")
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let state = args.state.or_else(|| Some(dirs::state_dir()?.join("sedcoord")));
+    let state = state.ok_or_else(|| BadInput("there is no home folder; give --state".into()))?;
+    let interrupted = interruption()?;
+    let token = token::find_or_create()?;
+    let config =
+        Config { state, listen: args.listen, metrics_listen: Some(args.metrics_listen), token, resume: true };
+    let mut server = Server::start(config.clone()).await?;
+    tracing::info!("the state is in {}", config.state.display());
+    print(&format!("api: http://{}", server.address))?;
+    if let Some(address) = server.metrics_address {
+        print(&format!("metrics: http://{address}/metrics"))?;
+    }
+    tokio::select! {
+        () = interrupted => server.stop().await.map(|()| ExitCode::SUCCESS),
+        error = server.failure() => Err(error),
+    }
+}

@@ -1,0 +1,72 @@
+//! `coord submit`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use sedcoord_proto::access::Coordinators;
+use sedcoord_sweep::Sweep;
+
+use super::client::Connection;
+use super::{BAD_INPUT, Format, results_table};
+use crate::BadInput;
+use crate::artifacts::Artifacts;
+use crate::cluster::Cluster;
+use crate::results::Results;
+use crate::status::State;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// The sweep file
+    #[arg(value_name = "SWEEP.toml")]
+    file: PathBuf,
+    /// Follow the sweep to its end, and print its results
+    #[arg(long)]
+    wait: bool,
+    /// List the jobs and submit nothing; needs no coordinator
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    coordinators: Coordinators,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let sweep = Sweep::load(&args.file).map_err(BadInput::of)?;
+    let name = sweep.name.clone();
+    if args.dry_run {
+        let mut cluster = Cluster::default();
+        cluster.submit(sweep, 0);
+        let results = Results::of(cluster.sweep(&name)?, &Artifacts::in_state(Path::new("."))?);
+        args.format.print(&results, results_table::planned)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut connection = Connection::open(&args.coordinators).await?;
+    let status = connection.submit(&sweep).await?;
+    if args.wait {
+        return wait_and_print(&mut connection, &name, args.format).await;
+    }
+    let jobs = results_table::count(status.jobs.values().sum::<u64>() as usize, "job");
+    args.format
+        .print(&status, |_| format!("Submitted {name}: {jobs}. `coord status` shows how it is doing."))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Follows a sweep to its end, prints its results and gives the exit status that they call for.
+pub(super) async fn wait_and_print(
+    connection: &mut Connection,
+    name: &str,
+    format: Format,
+) -> anyhow::Result<ExitCode> {
+    let status = connection.follow(name).await?;
+    let results = connection.results(name).await?;
+    // Following it has shown the cause, and a table would be empty.
+    if format.json || !status.bad_input {
+        format.print(&results, results_table::render)?;
+    }
+    Ok(match results.state {
+        State::Succeeded => ExitCode::SUCCESS,
+        _ if status.bad_input => BAD_INPUT.into(),
+        _ => ExitCode::FAILURE,
+    })
+}

@@ -1,0 +1,5 @@
+//! The `coord` binary.
+
+fn main() -> std::process::ExitCode {
+    sedcoord::cli::main()
+}

@@ -1,0 +1,63 @@
+//! The results document: what `--json` prints, and what the table and the Prometheus series are made from.
+
+mod energy;
+mod job;
+mod summary;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::artifacts::Artifacts;
+use crate::status::{State, SweepView};
+
+pub use energy::{Inference, JobEnergy};
+pub use job::{JobResults, Networks, TestResults};
+pub use summary::{Ranking, Spread, TrialSummary};
+
+const SCHEMA_VERSION: u32 = 1;
+
+/// All that is known of a sweep. What is not known is `null`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Results {
+    /// Raised when a field changes its meaning; fields may be added without.
+    pub schema_version: u32,
+    /// The sweep's.
+    pub name: String,
+    /// The sweep's.
+    pub state: State,
+    /// The validation score whose mean over seeds ranks the trials.
+    pub ranked_by: String,
+    /// By source: everything run under this name, with inspection, metering and failed attempts.
+    pub total_joules: BTreeMap<String, f64>,
+    /// From inspection.
+    pub warnings: Vec<String>,
+    /// A trial each, best first.
+    pub summary: Vec<TrialSummary>,
+    /// In the order of the sweep file.
+    pub jobs: Vec<JobResults>,
+}
+
+impl Results {
+    /// Gathers a sweep's results. `artifacts` gives the paths of its files.
+    pub fn of(sweep: SweepView, artifacts: &Artifacts) -> Self {
+        let jobs: Vec<_> =
+            sweep.plan.jobs().iter().map(|job| JobResults::of(sweep, job, artifacts)).collect();
+        let ranking = Ranking::of(sweep);
+        let seeds = sweep.plan.sweep().seeds.len();
+        let summarise =
+            |&(trial, rank): &(usize, Option<usize>)| TrialSummary::of(&jobs[trial * seeds..][..seeds], rank);
+        Self {
+            schema_version: SCHEMA_VERSION,
+            name: sweep.plan.record().name.clone(),
+            state: sweep.state(),
+            total_joules: sweep.joules(),
+            warnings: sweep.warnings(),
+            summary: ranking.order.iter().map(summarise).collect(),
+            ranked_by: ranking.by,
+            jobs,
+        }
+    }
+}
