@@ -1,0 +1,119 @@
+//! The CRNN: convolution blocks, a bidirectional GRU and two heads.
+
+mod block;
+mod gru;
+mod heads;
+mod layout;
+pub(crate) mod pass;
+
+use block::Block;
+use gru::GruLayer;
+pub use heads::Prediction;
+use heads::{Heads, Leaves};
+use layout::Layout;
+use pass::{Pass, Training};
+use sedcoord_native::random::Key;
+use sedcoord_sweep::Settings;
+use tch::{Device, Tensor};
+
+use crate::{Alone, Path};
+
+/// The network's structure. Student and teacher are two sets of [`Weights`] for one of these.
+pub struct Crnn {
+    blocks: Vec<Block>,
+    recurrent: Vec<GruLayer>,
+    heads: Heads,
+    parameters: Layout,
+    statistics: Layout,
+    input_size: [i64; 2],
+}
+
+/// Two flat float32 buffers.
+pub struct Weights {
+    /// What is learnt.
+    pub parameters: Tensor,
+    /// The batch norms' running statistics.
+    pub statistics: Tensor,
+}
+
+impl Weights {
+    /// These weights on `device`; the same memory if they are there already.
+    pub fn to(&self, device: Device) -> Weights {
+        Weights { parameters: self.parameters.to(device), statistics: self.statistics.to(device) }
+    }
+
+    /// A copy that shares no memory.
+    pub fn snapshot(&self) -> Weights {
+        Weights { parameters: self.parameters.copy(), statistics: self.statistics.copy() }
+    }
+}
+
+impl Crnn {
+    /// For `settings` that have been validated.
+    pub fn new(settings: &Settings, classes: usize) -> Crnn {
+        let (model, mut parameters, mut statistics) = (&settings.model, Layout::default(), Layout::default());
+        let blocks: Vec<Block> = (settings.pooling().into_iter().enumerate())
+            .map(|(index, pool)| Block::new(model, index, pool, &mut parameters, &mut statistics))
+            .collect();
+        let (channels, hidden) = (model.channels[blocks.len() - 1] as i64, model.gru_hidden as i64);
+        let recurrent = (0..model.gru_layers)
+            .map(|layer| GruLayer::new(layer, if layer == 0 { channels } else { 2 * hidden }, hidden, &mut parameters))
+            .collect();
+        let heads = Heads::new(blocks.len(), model.dropout, 2 * hidden, classes as i64, &mut parameters);
+        let input_size = [settings.features.frames() as i64, settings.features.n_mels as i64];
+        Crnn { blocks, recurrent, heads, parameters, statistics, input_size }
+    }
+
+    /// Untrained weights.
+    pub fn start(&self, seed: u64, device: Device) -> Weights {
+        let key = Key(seed).named("weights");
+        Weights { parameters: self.parameters.start(key), statistics: self.statistics.start(key) }.to(device)
+    }
+
+    /// Views of `weights` under the recipe's names.
+    pub fn named<'a>(&'a self, weights: &'a Weights) -> impl Iterator<Item = (&'a str, Tensor)> {
+        self.named_parameters(&weights.parameters).chain(self.statistics.named(&weights.statistics))
+    }
+
+    /// Views of a buffer that is laid out as the parameters are.
+    pub fn named_parameters<'a>(&'a self, buffer: &'a Tensor) -> impl Iterator<Item = (&'a str, Tensor)> {
+        self.parameters.named(buffer)
+    }
+
+    /// The multiply-accumulates of the convolutions and linear maps for one window.
+    pub fn macs(&self) -> u64 {
+        let (convolutional, [frames, _]) = self.blocks.iter().fold((0, self.input_size), |(total, size), block| {
+            let (macs, size) = block.macs(size);
+            (total + macs, size)
+        });
+        let per_frame = self.recurrent.iter().map(GruLayer::macs_per_frame).sum::<i64>() + self.heads.macs_per_frame();
+        (convolutional + frames * per_frame) as u64
+    }
+
+    /// Evaluates [`scaled`](crate::scaled) features `[rows, frames, mels]`. A row's result does not depend on the others.
+    pub fn predict(&self, weights: &Weights, path: Path, features: &Tensor) -> Prediction {
+        self.forward(features, &mut Pass { path, weights, training: None, tape: None }).0
+    }
+
+    /// Like [`Crnn::predict`], but with the dropout masks of `seed` and the statistics of these rows, which also move
+    /// the running ones.
+    pub fn predict_as_in_training(&self, weights: &Weights, path: Path, features: &Tensor, seed: u64) -> Prediction {
+        let (key, rows) = (Tensor::from_slice(&[seed as i64]).to(features.device()), features.size()[0]);
+        let training = Training { collective: &Alone, key: &key, network: 0, rows: 0..rows, batch_rows: rows };
+        self.forward(features, &mut Pass { path, weights, training: Some(training), tape: None }).0
+    }
+
+    /// Whether every layer has a fused kernel on this path and device.
+    pub(crate) fn is_fused(&self, path: Path, device: Device) -> bool {
+        path != Path::Plain
+            && self.blocks.iter().all(|block| block.is_fusable(device))
+            && self.recurrent.iter().all(|layer| layer.is_fusable(device))
+    }
+
+    pub(crate) fn forward<'a>(&'a self, features: &Tensor, pass: &mut Pass<'a>) -> (Prediction, Leaves<'a>) {
+        let convolved = self.blocks.iter().fold(features.unsqueeze(3), |input, block| block.forward(&input, pass));
+        pass.record(|grad, _| Some(grad.unsqueeze(2)));
+        let hidden = self.recurrent.iter().fold(convolved.squeeze_dim(2), |input, layer| layer.forward(&input, pass));
+        self.heads.forward(&hidden, pass)
+    }
+}

@@ -1,0 +1,144 @@
+//! Compares a tuned path with the plain one, on the device that is about to use it.
+
+use sedcoord_native::random::Key;
+use sedcoord_sweep::Settings;
+use tch::{Device, Kind, Tensor};
+
+use crate::training::{Examples, Losses, Schedule, State, Trainer};
+use crate::{Alone, Crnn, Mels, Path, scaled};
+
+/// The second and third are replays, where the step is recorded.
+const STEPS: u32 = 3;
+const BATCH: [usize; 3] = [2, 2, 1];
+/// A CPU's kernels are the same for any length, so there a few output frames do.
+const CPU_FRAMES: usize = 12;
+/// The terms of some gradients cancel, as a convolution's bias's do in the batch norm, and leave only rounding. So an
+/// error is measured against no less than this share of the whole gradient.
+const SMALLEST_GRADIENT: f64 = 2e-3;
+/// Likewise, an untrained network's tags can lie as close to a half as chance has it.
+const SMALLEST_TAG_MARGIN: f64 = 0.02;
+
+/// Random mel features and targets, for checks and benchmarks.
+pub struct RandomExamples {
+    mels: Vec<f32>,
+    size: [usize; 2],
+    targets: Tensor,
+}
+
+impl RandomExamples {
+    /// Loudness varies over frames and bands, as it does in real sound.
+    pub fn new(settings: &Settings, classes: usize, count: usize) -> RandomExamples {
+        let (key, frames, bands) = (Key(0), settings.features.frames(), settings.features.n_mels);
+        let mel = |index: usize| {
+            let (row, frame, band) = (index / (frames * bands), index / bands, index % bands);
+            let draws = [(0, index), (1, frame / 7), (2, row * bands + band / 5)];
+            (3.0 * draws.iter().map(|&(part, at)| key.at(part).at(at as u64).uniform()).sum::<f64>() - 5.0).exp() as f32
+        };
+        let output_frames = settings.geometry().output_frames;
+        let targets: Vec<f32> = (0..count * output_frames * classes)
+            .map(|index| f32::from(key.at(3).at((index / (8 * classes) * classes + index % classes) as u64).uniform() < 0.2))
+            .collect();
+        RandomExamples {
+            mels: (0..count * frames * bands).map(mel).collect(),
+            size: [frames, bands],
+            targets: Tensor::from_slice(&targets).view([count as i64, -1, classes as i64]),
+        }
+    }
+
+    /// Ready for a trainer.
+    pub fn on(&self, device: Device) -> Examples<'_> {
+        let rows = self.mels.chunks(self.size[0] * self.size[1]).collect();
+        Examples { mels: Mels::new(rows, self.size, device), targets: self.targets.to(device) }
+    }
+}
+
+/// The named results of a few steps and of an evaluation after them.
+pub struct Results(Vec<Outcome>);
+
+struct Outcome {
+    name: String,
+    values: Tensor,
+    /// The size that an error is measured against.
+    scale: f64,
+}
+
+/// Where two [`Results`] differ most.
+#[derive(Debug)]
+pub struct Difference {
+    /// The loss, gradient, statistic or output.
+    pub name: String,
+    /// The norm of the difference over that of the reference.
+    pub relative: f64,
+}
+
+impl Results {
+    /// Trains on changing inputs, with dropout and mixup as set. The learning rate is 0: Adam would turn rounding in the
+    /// smallest gradients into whole steps, and the paths would drift apart although both are right.
+    pub fn of(settings: &Settings, classes: usize, path: Path, device: Device) -> Results {
+        let mut settings = settings.clone();
+        (settings.train.lr, settings.train.warmup_epochs, settings.train.steps_per_epoch) = (0.0, 0, Some(STEPS));
+        let pools = settings.train.batch.map(|share| share * STEPS as usize);
+        let (network, random) = (Crnn::new(&settings, classes), RandomExamples::new(&settings, classes, pools.iter().sum()));
+        let examples = random.on(device);
+        let state = State { teacher: network.start(2, device), ..State::start(&network, 1, device) };
+        let mut trainer = Trainer::new(&network, &settings, path, state, &examples, &Alone);
+
+        let mut results = Vec::new();
+        let mut add = |name: String, tensor: &Tensor, least_scale: f64| {
+            let values = tensor.to_kind(Kind::Double).to(Device::Cpu).copy();
+            results.push(Outcome { name, scale: values.norm().double_value(&[]).max(least_scale), values });
+        };
+        for plan in Schedule::new(&settings, 0, pools).epoch(0) {
+            let step = plan.step;
+            let Losses { strong, weak, consistency_strong, consistency_weak } = trainer.run(&[plan]);
+            add(format!("the losses of step {step}"), &Tensor::from_slice(&[strong, weak, consistency_strong, consistency_weak]), 0.0);
+            let gradients = trainer.gradients().to(Device::Cpu);
+            let least_scale = SMALLEST_GRADIENT * gradients.norm().double_value(&[]);
+            for (name, gradient) in network.named_parameters(&gradients) {
+                add(format!("the gradient of {name} in step {step}"), &gradient, least_scale);
+            }
+        }
+        let mut mels = examples.mels.buffer(2);
+        examples.mels.gather(&Tensor::from_slice(&[0i64, 1]).to(examples.mels.index_device()), &mut mels);
+        for (who, weights) in [("student", &trainer.state().student), ("teacher", &trainer.state().teacher)] {
+            let prediction = network.predict(weights, path, &scaled(&mels));
+            add(format!("the {who}'s running statistics"), &weights.statistics, 0.0);
+            add(format!("the {who}'s frame scores"), &(prediction.strong - 0.5), 0.0);
+            add(format!("the {who}'s tags"), &(prediction.weak - 0.5), SMALLEST_TAG_MARGIN);
+        }
+        Results(results)
+    }
+
+    /// NaN counts as the largest difference.
+    pub fn difference_from(&self, reference: &Results) -> Difference {
+        let differences = self.0.iter().zip(&reference.0).map(|(actual, expected)| {
+            let error = (&actual.values - &expected.values).norm().double_value(&[]);
+            Difference { name: actual.name.clone(), relative: (error / expected.scale).abs() }
+        });
+        differences.max_by(|a, b| a.relative.total_cmp(&b.relative)).expect("there are results")
+    }
+}
+
+/// The largest relative [`Difference`] from the plain path that rounding explains.
+pub fn tolerance(path: Path) -> f64 {
+    match path {
+        Path::Tuned(Kind::BFloat16) => 0.08,
+        _ => 1e-3,
+    }
+}
+
+/// Checks `path` with the network of `settings`, on a small batch. The error says what disagreed.
+pub fn run(settings: &Settings, classes: usize, path: Path, device: Device) -> Result<Difference, String> {
+    let mut settings = settings.clone();
+    settings.train.batch = BATCH;
+    if device == Device::Cpu {
+        let geometry = settings.geometry();
+        settings.features.clip_seconds = geometry.seconds(geometry.samples.min(CPU_FRAMES * geometry.frame_samples()));
+    }
+    let [tuned, plain] = [path, Path::Plain].map(|path| Results::of(&settings, classes, path, device));
+    let difference = tuned.difference_from(&plain);
+    if difference.relative <= tolerance(path) {
+        return Ok(difference);
+    }
+    Err(format!("{} differs from the plain path's by {:.1}%", difference.name, 100.0 * difference.relative))
+}

@@ -1,0 +1,13 @@
+//! Mean-teacher training: a [`Schedule`] plans steps from the seed alone, and a [`Trainer`] takes them.
+
+mod adam;
+mod batch;
+mod schedule;
+mod step;
+mod trainer;
+
+pub use adam::Adam;
+pub use batch::Examples;
+pub use schedule::{Mix, Plan, Schedule};
+pub use step::{Losses, State};
+pub use trainer::Trainer;

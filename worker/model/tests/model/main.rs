@@ -1,0 +1,33 @@
+//! The network and its step against the reference data, and the paths, ranks and devices against one another.
+//!
+//! `SEDCOORD_TEST_DEVICE=cuda` runs these on the GPU, with `--test-threads 1` since they record graphs.
+
+mod golden;
+mod masks;
+mod paths;
+mod ranks;
+
+use sedcoord_model::Path;
+use sedcoord_native::runtime;
+use sedcoord_sweep::Settings;
+use tch::{Device, Kind};
+
+fn device() -> Device {
+    runtime::configure(2);
+    if std::env::var("SEDCOORD_TEST_DEVICE").is_ok_and(|device| device == "cuda") { Device::Cuda(0) } else { Device::Cpu }
+}
+
+/// The paths whose results are exact to float32 rounding.
+fn float32_paths(device: Device) -> Vec<Path> {
+    if device.is_cuda() { vec![Path::Plain] } else { vec![Path::Plain, Path::Tuned(Kind::Float)] }
+}
+
+/// A network of the given channels on `frames` × `bands` features.
+fn small(channels: &[usize], gru_hidden: usize, [frames, bands]: [usize; 2]) -> Settings {
+    let mut settings = Settings::default();
+    settings.features.clip_seconds = (frames - 1) as f64 * 256.0 / 16_000.0;
+    settings.features.n_mels = bands;
+    (settings.model.channels, settings.model.gru_hidden) = (channels.to_vec(), gru_hidden);
+    settings.train.batch = [2, 2, 3];
+    settings
+}

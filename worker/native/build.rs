@@ -1,0 +1,43 @@
+//! Builds the C++ shim, with its CUDA half when libtorch has one.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+fn main() {
+    let lib = PathBuf::from(env::var("DEP_TCH_LIBTORCH_LIB").expect("torch-sys names libtorch's folder"));
+    let libtorch = lib.parent().expect("libtorch's lib folder has a parent");
+    // A PyTorch wheel keeps CUDA's libraries and headers in packages beside it.
+    let nvidia = libtorch.join("../nvidia");
+
+    let mut shim = cc::Build::new();
+    shim.cpp(true).std("c++17").opt_level(1).flag("-fopenmp").file("shim/shim.cpp");
+    system_include(&mut shim, &libtorch.join("include"));
+    let with_cuda = lib.join("libtorch_cuda.so").exists();
+    if with_cuda {
+        let headers = env::var_os("SEDCOORD_CUDA_INCLUDE").map_or(nvidia.join("cu13/include"), PathBuf::from);
+        system_include(&mut shim, &headers);
+        shim.file("shim/cuda.cpp");
+    } else {
+        shim.file("shim/no_cuda.cpp");
+    }
+    shim.compile("sedcoord_shim");
+    if with_cuda {
+        println!("cargo::rustc-link-lib=c10_cuda");
+    }
+
+    // Link arguments do not pass to dependants, so their build scripts repeat this one.
+    let folders = [lib.clone(), nvidia.join("cu13/lib"), nvidia.join("cuda_nvrtc/lib")];
+    let rpath = env::join_paths(folders.iter().filter_map(|folder| folder.canonicalize().ok()))
+        .expect("libtorch's path holds no colon");
+    // The older kind of rpath also serves NVRTC when it opens its built-ins, and no LD_LIBRARY_PATH overrides it.
+    let link_arg = format!("-Wl,--disable-new-dtags,-rpath,{}", rpath.display());
+    println!("cargo::metadata=link_arg={link_arg}");
+    println!("cargo::rustc-link-arg={link_arg}");
+    println!("cargo::rerun-if-changed=shim");
+    println!("cargo::rerun-if-env-changed=SEDCOORD_CUDA_INCLUDE");
+}
+
+/// As a system folder, so that the compiler warns about our code only.
+fn system_include(shim: &mut cc::Build, folder: &Path) {
+    shim.flag("-isystem").flag(folder);
+}

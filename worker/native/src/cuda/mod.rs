@@ -1,0 +1,45 @@
+//! CUDA kernels, streams and graphs. A process uses one GPU: the first that it can see.
+
+mod device;
+pub(crate) mod dropout;
+pub(crate) mod gate;
+mod kernel;
+pub(crate) mod recurrence;
+mod stream;
+
+pub(crate) use device::has_bf16;
+pub use device::{Gpu, free_bytes, gpus, peak_bytes};
+pub use stream::{Graph, Stream};
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gate::Shape;
+
+    /// NVRTC needs no GPU, but a CPU-only libtorch does not bring it.
+    #[test]
+    fn every_kernel_compiles_for_ampere_and_hopper() {
+        if !tch::utils::has_cuda() && !kernel::nvrtc_is_present() {
+            return;
+        }
+        let block = |channels, [pool_time, pool_mel]: [usize; 2], recomputed| {
+            gate::program(Shape { time: 157, mel: 33, channels, pool_time, pool_mel, recomputed })
+        };
+        let programs = [
+            dropout::program(),
+            block(16, [2, 2], true),
+            block(40, [1, 3], true),
+            block(7, [1, 1], false),
+            block(128, [1, 2], false),
+            block(256, [2, 4], false),
+            recurrence::program(6),
+            recurrence::program(128),
+        ];
+        for program in programs {
+            for architecture in [80, 90] {
+                let cubin = program.compile(architecture);
+                assert!(cubin.starts_with(b"\x7fELF"), "{:?} gave no binary", program.defines);
+            }
+        }
+    }
+}

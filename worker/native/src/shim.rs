@@ -1,0 +1,46 @@
+//! The functions in `shim/`.
+
+use std::ffi::{CStr, c_char, c_void};
+
+use torch_sys::C_tensor;
+
+/// Null, or the message of a C++ exception.
+#[must_use]
+#[repr(transparent)]
+pub struct Failure(*const c_char);
+
+impl Failure {
+    #[track_caller]
+    pub fn check(self) {
+        if !self.0.is_null() {
+            // SAFETY: the shim keeps the message until this thread's next failure.
+            panic!("{}", unsafe { CStr::from_ptr(self.0) }.to_string_lossy());
+        }
+    }
+}
+
+unsafe extern "C" {
+    pub safe fn sedcoord_configure() -> Failure;
+    pub fn sedcoord_parallel_for(
+        count: i64,
+        body: extern "C" fn(*const c_void, i64),
+        context: *const c_void,
+    ) -> Failure;
+    pub fn sedcoord_convolution_backward(
+        grad: *const C_tensor,
+        input: *const C_tensor,
+        weight: *const C_tensor,
+        grad_input: *mut C_tensor,
+        grad_weight: *mut C_tensor,
+    ) -> Failure;
+
+    pub safe fn sedcoord_stream_new(urgent: bool, id: &mut i64) -> Failure;
+    pub safe fn sedcoord_stream_current(id: &mut i64, handle: &mut *mut c_void) -> Failure;
+    pub safe fn sedcoord_stream_use(id: i64) -> Failure;
+    pub safe fn sedcoord_stream_wait(waiter: i64, awaited: i64) -> Failure;
+    pub safe fn sedcoord_graph_begin(graph: &mut *mut c_void) -> Failure;
+    pub fn sedcoord_graph_end(graph: *mut c_void) -> Failure;
+    pub fn sedcoord_graph_replay(graph: *mut c_void) -> Failure;
+    pub fn sedcoord_graph_free(graph: *mut c_void) -> Failure;
+    pub safe fn sedcoord_peak_device_bytes(bytes: &mut i64) -> Failure;
+}

@@ -1,0 +1,165 @@
+//! `coord-worker bench`: times the recipe's network through the code that jobs run.
+
+use std::time::{Instant, SystemTime};
+
+use anyhow::{Context, bail, ensure};
+use clap::{Args, Subcommand, ValueEnum};
+use sedcoord_agent::{DeviceName, Meter};
+use sedcoord_model::self_check::RandomExamples;
+use sedcoord_model::training::{Schedule, State, Trainer};
+use sedcoord_model::{Alone, FrontEnd, scaled};
+use sedcoord_native::{cuda, runtime};
+use sedcoord_sweep::{Precision, Settings};
+use serde_json::{Value, json};
+use tch::{Device, Kind, Tensor};
+
+use crate::failure::{BadInput, catching};
+use crate::inference::Engine;
+
+const CLASSES: usize = 10;
+const WARM_UP: u32 = 3;
+const MAX_ROWS: usize = 4096;
+/// The GPU's energy counter ticks every tenth of a second.
+const SHORTEST_METERED_SECONDS: f64 = 2.0;
+const MEGABYTE: f64 = (1 << 20) as f64;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Time a training step: student, teacher, mixup and Adam, on cached features
+    Step {
+        /// The strong, weak and unlabeled rows
+        #[arg(long, default_value = "12,12,24", value_parser = shares)]
+        batch: [usize; 3],
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Time one network from waveforms to frame scores
+    Infer {
+        /// Ten-second clips in a batch
+        #[arg(long, default_value_t = 24, value_parser = clap::value_parser!(u16).range(1..=MAX_ROWS as i64))]
+        batch: u16,
+        #[command(flatten)]
+        options: Options,
+    },
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// `cpu` or `cuda:0`. Choose another GPU with CUDA_VISIBLE_DEVICES
+    #[arg(long, default_value = "cpu")]
+    device: DeviceName,
+    /// Timed repeats, after three that are not
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    steps: u32,
+    /// As `train.precision`
+    #[arg(long, value_enum, default_value_t = PrecisionName::Auto)]
+    precision: PrecisionName,
+    /// CPU threads [default: all that this process may use]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=4096))]
+    threads: Option<u16>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum PrecisionName {
+    Auto,
+    F32,
+}
+
+fn shares(text: &str) -> Result<[usize; 3], String> {
+    let shares = text.split(',').map(|share| share.trim().parse::<u16>().ok().map(usize::from)).collect::<Option<Vec<_>>>();
+    let shares: Option<[usize; 3]> = shares.and_then(|shares| shares.try_into().ok());
+    shares
+        .filter(|shares| shares[0] + shares[1] > 0 && shares.iter().sum::<usize>() <= MAX_ROWS)
+        .ok_or(format!("give three counts such as 12,12,24, with a labelled row and at most {MAX_ROWS} in all"))
+}
+
+pub fn run(command: Command) -> anyhow::Result<()> {
+    let (Command::Step { options, .. } | Command::Infer { options, .. }) = &command;
+    let device = match options.device {
+        DeviceName::Cpu => Device::Cpu,
+        DeviceName::Cuda(0) if tch::Cuda::is_available() => Device::Cuda(0),
+        DeviceName::Cuda(0) => bail!(BadInput("libtorch finds no usable GPU".into())),
+        DeviceName::Cuda(_) => bail!(BadInput("use cuda:0, and choose the GPU with CUDA_VISIBLE_DEVICES".into())),
+    };
+    runtime::configure(options.threads.map_or(std::thread::available_parallelism()?.get(), usize::from));
+    let mut settings = Settings::default();
+    if let PrecisionName::F32 = options.precision {
+        settings.train.precision = Precision::F32;
+    }
+    let engine = Engine::new(&settings, CLASSES, device);
+    if let Some(cause) = &engine.fallback {
+        bail!("the tuned path failed its self-check: {cause}");
+    }
+    let report = catching(|| match command {
+        Command::Step { batch, .. } => step(&engine, settings, batch, options),
+        Command::Infer { batch, .. } => infer(&engine, &settings, batch.into(), options),
+    })??;
+    if options.json {
+        println!("{report}");
+    } else {
+        let known = report.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        known.for_each(|(name, value)| println!("{name:<16}{}", value.as_str().map_or(value.to_string(), str::to_owned)));
+    }
+    Ok(())
+}
+
+fn step(engine: &Engine, mut settings: Settings, batch: [usize; 3], options: &Options) -> anyhow::Result<Value> {
+    (settings.train.batch, settings.train.steps_per_epoch) = (batch, Some(WARM_UP + options.steps));
+    let random = RandomExamples::new(&settings, CLASSES, batch.iter().sum());
+    let (examples, schedule) = (random.on(engine.device), Schedule::new(&settings, 42, batch));
+    let state = State::start(&engine.network, 42, engine.device);
+    let mut trainer = Trainer::new(&engine.network, &settings, engine.path, state, &examples, &Alone);
+    let mut plans = schedule.epoch(0);
+    measure(engine, options, || {
+        let losses = trainer.run(&[plans.next().context("the schedule ended early")?]);
+        ensure!(losses.consistency_strong.is_finite(), "the loss became NaN");
+        Ok(())
+    })
+}
+
+fn infer(engine: &Engine, settings: &Settings, clips: i64, options: &Options) -> anyhow::Result<Value> {
+    let waveforms = Tensor::randn([clips, settings.features.samples() as i64], (Kind::Float, engine.device)) * 0.1;
+    let (front_end, weights) = (FrontEnd::new(&settings.features, engine.device), engine.network.start(42, engine.device));
+    let mut report = measure(engine, options, || {
+        engine.network.predict(&weights, engine.path, &scaled(&front_end.mels(&waveforms)));
+        runtime::synchronize(engine.device);
+        Ok(())
+    })?;
+    report["clips_per_s"] = report["step_ms"].as_f64().map(|milliseconds| 1000.0 * clips as f64 / milliseconds).into();
+    Ok(report)
+}
+
+/// `work` must return with the device idle.
+fn measure(engine: &Engine, options: &Options, mut work: impl FnMut() -> anyhow::Result<()>) -> anyhow::Result<Value> {
+    (0..WARM_UP).try_for_each(|_| work())?;
+    let on_gpu = engine.device.is_cuda();
+    let gpu = on_gpu.then(|| crate::cuda_devices().swap_remove(0));
+    let mut meter = gpu.as_ref().and_then(|gpu| Meter::nvml(&gpu.uuid).ok());
+    let mut read = || meter.as_mut()?.read().ok();
+
+    let (before, began, start) = (read(), SystemTime::now(), Instant::now());
+    let timed = |_| {
+        let start = Instant::now();
+        work().map(|()| 1000.0 * start.elapsed().as_secs_f64())
+    };
+    let mut times = (0..options.steps).map(timed).collect::<anyhow::Result<Vec<f64>>>()?;
+    let (after, seconds) = (read(), start.elapsed().as_secs_f64());
+    let joules = before.zip(after).filter(|_| seconds >= SHORTEST_METERED_SECONDS).map(|(before, after)| after - before);
+    times.sort_by(f64::total_cmp);
+    Ok(json!({
+        "step_ms": times[(times.len() - 1) / 2].midpoint(times[times.len() / 2]),
+        "min_ms": times[0],
+        "max_ms": times[times.len() - 1],
+        "peak_rss_mb": runtime::peak_rss_bytes() as f64 / MEGABYTE,
+        "peak_device_mb": on_gpu.then(|| cuda::peak_bytes() as f64 / MEGABYTE),
+        "path": engine.path.to_string(),
+        "device": gpu.map_or("cpu".into(), |gpu| gpu.model),
+        "threads": tch::get_num_threads(),
+        "began_unix_s": began.duration_since(SystemTime::UNIX_EPOCH)?.as_secs_f64(),
+        "seconds": seconds,
+        "nvml_watts": joules.map(|joules| joules / seconds),
+    }))
+}

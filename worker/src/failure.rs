@@ -1,0 +1,55 @@
+//! Sorts what went wrong by who can mend it, which decides whether a task is tried again.
+
+use std::panic::{self, AssertUnwindSafe};
+
+use sedcoord_proto::Failure;
+use sedcoord_proto::failure::Kind;
+
+/// What the user gave is wrong.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadInput(pub String);
+
+/// The job would go the same way again.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct JobFailed(pub String);
+
+/// Runs `work`, which like all `tch` code reports libtorch's failures by panicking.
+pub fn catching<T>(work: impl FnOnce() -> T) -> anyhow::Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref().copied());
+        // libtorch follows its message with a C++ backtrace, which the log has already.
+        let message = text.unwrap_or("a panic");
+        let message = ["Exception raised from", "frame #0"].iter().fold(message, |text, start| text.split(start).next().unwrap_or(text));
+        anyhow::anyhow!("{message}")
+    })
+}
+
+pub fn classify(error: &anyhow::Error) -> Failure {
+    let message = format!("{error:#}");
+    let kind = match error.downcast_ref() {
+        Some(sedcoord_data::Error::Input(_)) => Kind::Input,
+        Some(sedcoord_data::Error::Stale { .. }) => Kind::StaleFiles,
+        _ if error.is::<BadInput>() => Kind::Input,
+        _ if error.is::<JobFailed>() || error.is::<sedcoord_metrics::Error>() => Kind::Job,
+        _ if ["out of memory", "can't allocate memory"].iter().any(|words| message.contains(words)) => Kind::OutOfMemory,
+        _ => Kind::Machine,
+    };
+    Failure { kind: kind.into(), message }
+}
+
+#[cfg(test)]
+mod tests {
+    use tch::{Device, Tensor};
+
+    use super::*;
+
+    #[test]
+    fn a_failed_allocation_is_out_of_memory_and_has_no_backtrace() {
+        let error = catching(|| Tensor::empty([1 << 45], (tch::Kind::Double, Device::Cpu))).unwrap_err();
+        let failure = classify(&error);
+        assert_eq!(failure.kind(), Kind::OutOfMemory, "{}", failure.message);
+        assert!(!failure.message.contains("frame #"));
+    }
+}

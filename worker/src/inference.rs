@@ -1,0 +1,72 @@
+//! Runs a network over the cached features of a set.
+
+use sedcoord_model::{Crnn, Mels, Path, Weights, scaled};
+use sedcoord_sweep::Settings;
+use tch::{Device, Kind, Tensor};
+
+/// A network's probabilities, window by window.
+#[derive(Default)]
+pub struct Output {
+    /// `[windows][frames][classes]`.
+    pub strong: Vec<f32>,
+    /// `[windows][classes]`.
+    pub weak: Vec<f32>,
+}
+
+/// A job's network, and how it is computed.
+pub struct Engine {
+    pub network: Crnn,
+    pub path: Path,
+    /// Why the path is the plain one although the settings ask for the tuned one.
+    pub fallback: Option<String>,
+    pub device: Device,
+    /// Training's batch is known to fit, and a GPU has tuned its convolutions for that size already.
+    batch_rows: usize,
+}
+
+impl Engine {
+    /// A tuned path is first compared with the plain one, here on `device`.
+    pub fn new(settings: &Settings, classes: usize, device: Device) -> Engine {
+        let wanted = Path::choose(settings.train.precision, device);
+        let check = || sedcoord_model::self_check::run(settings, classes, wanted, device).map(drop);
+        let fallback = match wanted {
+            Path::Plain => None,
+            Path::Tuned(_) => crate::failure::catching(check).unwrap_or_else(|error| Err(error.to_string())).err(),
+        };
+        if let Some(cause) = &fallback {
+            tracing::warn!("using the plain path, because on the {wanted} path {cause}");
+        }
+        let path = if fallback.is_some() { Path::Plain } else { wanted };
+        Engine { network: Crnn::new(settings, classes), path, fallback, device, batch_rows: settings.train.batch.iter().sum() }
+    }
+
+    /// `progress` gets the windows done and their total.
+    pub fn infer(&self, weights: &Weights, mels: &Mels, mut progress: impl FnMut(u64, u64)) -> Output {
+        if mels.is_empty() {
+            return Output::default();
+        }
+        let (windows, rows) = (mels.len() as i64, self.batch_rows as i64);
+        // A GPU would tune itself again for a smaller last batch, so there the last window fills it up.
+        let padded = if self.device.is_cuda() { mels.len().next_multiple_of(self.batch_rows) as i64 } else { windows };
+        let indices = Tensor::arange(padded, (Kind::Int64, mels.index_device())).clamp_max(windows - 1);
+        let buffer = mels.buffer(self.batch_rows);
+        let (mut strong, mut weak) = (Vec::new(), Vec::new());
+        for (batch, indices) in (1..).zip(indices.split(rows, 0)) {
+            let mut buffer = buffer.narrow(0, 0, indices.size()[0]);
+            mels.gather(&indices, &mut buffer);
+            let prediction = self.network.predict(weights, self.path, &scaled(&buffer));
+            strong.push(prediction.strong);
+            weak.push(prediction.weak);
+            progress(windows.min(batch * rows) as u64, windows as u64);
+        }
+        let [strong, weak] = [strong, weak].map(|batches| values(&Tensor::cat(&batches, 0).narrow(0, 0, windows)));
+        Output { strong, weak }
+    }
+}
+
+/// The elements of a float32 tensor, in order.
+pub fn values(tensor: &Tensor) -> Vec<f32> {
+    let mut values = vec![0.0; tensor.numel()];
+    tensor.copy_data(&mut values, tensor.numel());
+    values
+}

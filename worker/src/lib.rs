@@ -1,1 +1,0 @@
-//! The coord-worker command: the agent and the tasks that it runs.

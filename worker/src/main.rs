@@ -1,0 +1,65 @@
+//! `coord-worker`: takes tasks from a coordinator, and runs each in a child process of its own.
+
+mod bench;
+mod failure;
+mod inference;
+mod link;
+mod model_file;
+mod scoring;
+mod tasks;
+mod tensor_file;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use sedcoord_agent::BadOptions;
+use sedcoord_proto::{CudaDevice, CudaDevices};
+
+/// Trains, evaluates and meters sound event detectors for a coordinator.
+#[derive(Parser)]
+#[command(name = "coord-worker", version, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(flatten)]
+    agent: sedcoord_agent::Options,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Time the recipe's network on random input
+    #[command(subcommand)]
+    Bench(bench::Command),
+    /// Run one rank of a task for the agent
+    #[command(hide = true)]
+    Rank,
+    /// Tell the agent which GPUs libtorch can use
+    #[command(hide = true)]
+    Devices,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    sedcoord_agent::init_logging();
+    let outcome = match cli.command {
+        None => sedcoord_agent::run(cli.agent),
+        Some(Command::Bench(command)) => bench::run(command),
+        Some(Command::Rank) => tasks::serve_agent(),
+        Some(Command::Devices) => {
+            let devices = CudaDevices { devices: cuda_devices() };
+            sedcoord_proto::write_message(&mut std::io::stdout(), &devices).map_err(Into::into)
+        }
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::from(if error.is::<BadOptions>() || error.is::<failure::BadInput>() { 2 } else { 1 })
+}
+
+fn cuda_devices() -> Vec<CudaDevice> {
+    let describe = |gpu: sedcoord_native::cuda::Gpu| CudaDevice {
+        uuid: format!("GPU-{}", uuid::Uuid::from_bytes(gpu.uuid)),
+        model: gpu.model,
+        memory_bytes: gpu.memory_bytes,
+    };
+    sedcoord_native::cuda::gpus().into_iter().map(describe).collect()
+}

@@ -1,0 +1,65 @@
+//! A job's student and teacher on disk, under the recipe's tensor names.
+
+use std::path::Path;
+
+use sedcoord_metrics::PostProcess;
+use sedcoord_model::{Crnn, Weights};
+use sedcoord_sweep::{Data, Settings};
+use tch::{Device, Tensor};
+
+use crate::tensor_file::{Format, Reader, Writer};
+
+const FORMAT: Format = Format { name: "model", version: 1 };
+const PREFIXES: [&str; 2] = ["sed_student.", "sed_teacher."];
+
+/// Something of the student's, then the same of the teacher's.
+pub type Both<T> = [T; 2];
+
+pub struct Model {
+    pub weights: Both<Weights>,
+    /// The post-processing that was tuned on validation data, if that was asked for.
+    pub tuned: Both<Option<PostProcess>>,
+}
+
+impl Model {
+    /// `steps` is how many training steps the weights have had.
+    pub fn save(&self, path: &Path, network: &Crnn, settings: &Settings, classes: &[String], steps: u64) -> anyhow::Result<()> {
+        let mut file = Writer::new(&FORMAT);
+        // Models get passed around, and the paths of someone's data are nobody else's business.
+        file.note("settings", &Settings { data: Data::default(), ..settings.clone() });
+        file.note("classes", &classes);
+        file.note("tuned_postprocess", &self.tuned);
+        add_weights(&mut file, "", network, self.weights.each_ref());
+        // They have no effect, but PyTorch's batch norms expect them.
+        for (prefix, block) in PREFIXES.iter().flat_map(|prefix| (0..settings.model.channels.len()).map(move |block| (prefix, block))) {
+            file.add(format!("{prefix}cnn.cnn.batchnorm{block}.num_batches_tracked"), &Tensor::from(steps as i64));
+        }
+        file.save(path)
+    }
+
+    pub fn load(path: &Path, network: &Crnn, device: Device) -> anyhow::Result<Model> {
+        let file = Reader::open(path, &FORMAT)?;
+        Ok(Model { weights: read_weights(&file, "", network, device)?, tuned: file.note("tuned_postprocess")? })
+    }
+}
+
+pub fn add_weights(file: &mut Writer, prefix: &str, network: &Crnn, weights: Both<&Weights>) {
+    for (who, weights) in PREFIXES.into_iter().zip(weights) {
+        for (name, tensor) in network.named(&weights.to(Device::Cpu)) {
+            file.add(format!("{prefix}{who}{name}"), &tensor);
+        }
+    }
+}
+
+pub fn read_weights(file: &Reader, prefix: &str, network: &Crnn, device: Device) -> anyhow::Result<Both<Weights>> {
+    try_both(|who| {
+        let weights = network.start(0, Device::Cpu);
+        file.fill(&format!("{prefix}{}", PREFIXES[who]), network.named(&weights))?;
+        Ok(weights.to(device))
+    })
+}
+
+/// Calls `make` with 0 for the student, then with 1 for the teacher.
+pub fn try_both<T>(mut make: impl FnMut(usize) -> anyhow::Result<T>) -> anyhow::Result<Both<T>> {
+    Ok([make(0)?, make(1)?])
+}

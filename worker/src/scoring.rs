@@ -1,0 +1,98 @@
+//! From a network's output on a set to its scores.
+
+use rayon::prelude::*;
+use sedcoord_data::Set;
+use sedcoord_metrics::{Clip, Event, FrameScores, PostProcess, Scores, Truth};
+use sedcoord_proto::NetworkScores;
+use sedcoord_sweep::Settings;
+use serde::Serialize;
+
+use crate::model_file::Both;
+
+/// The unfiltered scores of each recording, from those of the set's windows.
+pub fn stitch(set: &Set, settings: &Settings, classes: usize, strong: &[f32]) -> Vec<sedcoord_data::FrameScores> {
+    let geometry = settings.geometry();
+    let shares = by_recording(set, settings, strong, geometry.output_frames * classes);
+    let stitch = |(recording, scores): (&sedcoord_data::Recording, _)| {
+        recording.stitch(scores, &geometry, classes, settings.metrics.cut_at_duration)
+    };
+    set.recordings.par_iter().zip(shares).map(stitch).collect()
+}
+
+/// Splits `values`, of which each window has `per_window`.
+pub fn by_recording<'a>(set: &Set, settings: &Settings, mut values: &'a [f32], per_window: usize) -> Vec<&'a [f32]> {
+    let windows = set.recordings.iter().map(|recording| recording.window_starts(&settings.features).len());
+    windows.map(|windows| values.split_off(..windows * per_window).expect("every window has values")).collect()
+}
+
+/// Takes `[frames][classes]` to the layout that the metrics read.
+pub fn frame_scores(edges: &[f64], values: &[f32], classes: usize) -> sedcoord_metrics::Result<FrameScores> {
+    let of_class = |class| values[class..].iter().step_by(classes).map(|&score| f64::from(score)).collect();
+    FrameScores::from_classes(edges.into(), (0..classes).map(of_class))
+}
+
+/// The post-processing that the settings fix.
+pub fn median(settings: &Settings, classes: &[String]) -> PostProcess {
+    PostProcess::median(classes, &settings.postprocess.median.widths(classes))
+}
+
+/// A labelled set, ready to score outputs against.
+pub struct Scorer<'a> {
+    pub truth: Truth,
+    set: &'a Set,
+    settings: &'a Settings,
+}
+
+/// A network's scores, with those under a tuned post-processing beside them.
+#[derive(Serialize)]
+pub struct Report {
+    #[serde(flatten)]
+    scores: Scores,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tuned: Option<Tuned>,
+}
+
+#[derive(Serialize)]
+struct Tuned {
+    postprocess: PostProcess,
+    #[serde(flatten)]
+    scores: Scores,
+}
+
+impl<'a> Scorer<'a> {
+    pub fn new(set: &'a Set, settings: &'a Settings, classes: &[String]) -> anyhow::Result<Self> {
+        let clips = set.recordings.iter().map(|recording| Clip {
+            name: recording.name.clone(),
+            duration: recording.scored_seconds(),
+            events: recording.events.iter().map(|&sedcoord_data::Event { class, onset, offset }| Event { class, onset, offset }).collect(),
+        });
+        let truth = Truth::new(classes.to_vec(), clips)?.drop_eventless_clips(settings.metrics.drop_eventless_clips);
+        Ok(Scorer { truth, set, settings })
+    }
+
+    /// Of each recording, from the frame scores of the set's windows.
+    pub fn unfiltered(&self, strong: &[f32]) -> anyhow::Result<Vec<FrameScores>> {
+        let classes = self.truth.classes().len();
+        let series = stitch(self.set, self.settings, classes, strong);
+        Ok(series.par_iter().map(|series| frame_scores(&series.edges, &series.values, classes)).collect::<Result<_, _>>()?)
+    }
+
+    pub fn filtered(&self, unfiltered: Vec<FrameScores>) -> anyhow::Result<Vec<FrameScores>> {
+        let classes = self.truth.classes();
+        Ok(median(self.settings, classes).apply(classes, unfiltered)?)
+    }
+
+    pub fn report(&self, unfiltered: Vec<FrameScores>, tuned: Option<&PostProcess>) -> anyhow::Result<Report> {
+        let score = |frames: Vec<FrameScores>| sedcoord_metrics::score(&self.truth, &frames, self.settings.postprocess.threshold);
+        let tuned = tuned.map(|postprocess| {
+            let scores = score(postprocess.apply(self.truth.classes(), unfiltered.clone())?)?;
+            anyhow::Ok(Tuned { postprocess: postprocess.clone(), scores })
+        });
+        Ok(Report { tuned: tuned.transpose()?, scores: score(self.filtered(unfiltered)?)? })
+    }
+}
+
+pub fn network_scores(reports: Both<Report>) -> NetworkScores {
+    let [student_json, teacher_json] = reports.map(|report| serde_json::to_string(&report).expect("scores are plain data"));
+    NetworkScores { student_json, teacher_json }
+}

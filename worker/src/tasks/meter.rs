@@ -1,0 +1,165 @@
+//! Measures an architecture's inference energy, in windows that alternate with the baseline's.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use sedcoord_data::Manifest;
+use sedcoord_metrics::PostProcess;
+use sedcoord_model::{Crnn, FrontEnd, Path, Weights, scaled};
+use sedcoord_proto::{MeterResult, Phase};
+use sedcoord_sweep::Settings;
+use tch::Tensor;
+
+use super::Context;
+use crate::inference::{Engine, values};
+use crate::link::{self, Link};
+use crate::scoring;
+
+/// Clips in the sample, and in a batch.
+const CLIPS: usize = 24;
+const ROUNDS: usize = 4;
+/// Student's t for a 95% interval from [`ROUNDS`] values.
+const T_95: f64 = 3.182;
+/// A window lasts this many of the meter's ticks, so that one tick is under 2% of it.
+const TICKS_PER_WINDOW: f64 = 51.0;
+const SHORTEST_WINDOW: Duration = Duration::from_millis(400);
+const RETAKES: usize = 2;
+
+/// One network, from waveforms in the device's memory to events. Its cost does not depend on what it has learnt.
+struct System {
+    front_end: FrontEnd,
+    network: Crnn,
+    path: Path,
+    weights: Weights,
+    waveforms: Tensor,
+    edges: Vec<f64>,
+    classes: Vec<String>,
+    median: PostProcess,
+}
+
+/// What one window measured.
+#[derive(Clone, Copy)]
+struct Reading {
+    joules_per_clip: f64,
+    disturbed: bool,
+}
+
+pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
+    let (settings, manifest) = (&context.settings, context.manifest()?);
+    let path = Engine::new(settings, manifest.classes.len(), context.device).path;
+    let mut systems = vec![System::new(context, settings, &manifest, path)?];
+    if !settings.is_baseline() {
+        systems.push(System::new(context, &settings.baseline(), &manifest, path)?);
+    }
+    let unmetered = MeterResult { macs_per_clip: systems[0].network.macs(), ..MeterResult::default() };
+
+    let mut progress = link::enter(Phase::Meter);
+    let length = Duration::from_secs_f64(TICKS_PER_WINDOW * context.link.read_meter()?.tick_seconds).max(SHORTEST_WINDOW);
+    for system in &systems {
+        // The first batch loads and tunes kernels, so the clocks warm up only after it.
+        system.detect()?;
+        system.repeat_for(length / 5)?;
+    }
+    let mut readings = vec![Vec::new(); systems.len()];
+    for window in 0..ROUNDS * systems.len() {
+        // In the order A B B A, a steady drift of the device's temperature falls on both alike.
+        let which = window.div_ceil(2) % systems.len();
+        let Some(reading) = systems[which].measure(&context.link, length)? else { return Ok(unmetered) };
+        readings[which].push(reading);
+        progress(window as u64 + 1, (ROUNDS * systems.len()) as u64);
+    }
+    Ok(MeterResult { macs_per_clip: unmetered.macs_per_clip, ..summary(&readings[0], &readings[systems.len() - 1]) })
+}
+
+fn summary(system: &[Reading], baseline: &[Reading]) -> MeterResult {
+    let mean = |readings: &[Reading]| readings.iter().map(|reading| reading.joules_per_clip).sum::<f64>() / ROUNDS as f64;
+    let ratio = mean(baseline) / mean(system);
+    let deviations = system.iter().zip(baseline).map(|(system, baseline)| baseline.joules_per_clip / system.joules_per_clip - ratio);
+    let variance = deviations.map(|deviation| deviation * deviation).sum::<f64>() / (ROUNDS - 1) as f64;
+    MeterResult {
+        joules_per_clip: Some(mean(system)),
+        baseline_joules_per_clip: Some(mean(baseline)),
+        ratio_uncertainty: Some(T_95 * (variance / ROUNDS as f64).sqrt()),
+        disturbed: system.iter().chain(baseline).any(|reading| reading.disturbed),
+        macs_per_clip: 0,
+    }
+}
+
+impl System {
+    fn new(context: &Context, settings: &Settings, manifest: &Manifest, path: Path) -> anyhow::Result<System> {
+        let (features, set) = (&settings.features, &manifest.validation);
+        let clip = |window: &_| anyhow::Ok(Tensor::from_slice(&set.waveform(*window, features)?));
+        let clips: Vec<Tensor> = set.windows(features).iter().cycle().take(CLIPS).map(clip).collect::<Result<_, _>>()?;
+        let network = Crnn::new(settings, manifest.classes.len());
+        Ok(System {
+            front_end: FrontEnd::new(features, context.device),
+            weights: network.start(0, context.device),
+            network,
+            path,
+            waveforms: Tensor::stack(&clips, 0).to(context.device),
+            edges: settings.geometry().frame_edges(),
+            classes: manifest.classes.clone(),
+            // Jobs that differ only in post-processing share this measurement, so it is the recipe's.
+            median: scoring::median(&Settings::default(), &manifest.classes),
+        })
+    }
+
+    /// One batch. It returns with the device idle.
+    fn detect(&self) -> anyhow::Result<()> {
+        let features = scaled(&self.front_end.mels(&self.waveforms));
+        let strong = values(&self.network.predict(&self.weights, self.path, &features).strong);
+        let clips = strong.chunks(strong.len() / CLIPS).map(|clip| scoring::frame_scores(&self.edges, clip, self.classes.len()));
+        for clip in self.median.apply(&self.classes, clips.collect::<Result<_, _>>()?)? {
+            black_box(clip.decode(0.5));
+        }
+        Ok(())
+    }
+
+    /// Returns the clips done.
+    fn repeat_for(&self, length: Duration) -> anyhow::Result<usize> {
+        let (start, mut clips) = (Instant::now(), 0);
+        while clips == 0 || start.elapsed() < length {
+            self.detect()?;
+            clips += CLIPS;
+        }
+        Ok(clips)
+    }
+
+    /// `None` if the meter gives no usable value.
+    fn measure(&self, link: &Link, length: Duration) -> anyhow::Result<Option<Reading>> {
+        let mut latest = None;
+        for _ in 0..=RETAKES {
+            let (before, clips, after) = (link.read_meter()?, self.repeat_for(length)?, link.read_meter()?);
+            let joules = before.joules.zip(after.joules).map(|(before, after)| after - before).filter(|&joules| joules > 0.0);
+            latest = joules.map(|joules| Reading { joules_per_clip: joules / clips as f64, disturbed: after.disturbed }).or(latest);
+            if latest.is_some_and(|reading| !reading.disturbed) {
+                break;
+            }
+        }
+        Ok(latest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn readings(joules: [f64; ROUNDS]) -> [Reading; ROUNDS] {
+        joules.map(|joules_per_clip| Reading { joules_per_clip, disturbed: false })
+    }
+
+    #[test]
+    fn the_uncertainty_is_the_t_interval_of_the_rounds_ratios() {
+        let result = summary(&readings([2.0; 4]), &readings([0.9, 1.1, 0.9, 1.1]));
+        assert_eq!((result.joules_per_clip, result.baseline_joules_per_clip), (Some(2.0), Some(1.0)));
+        // The ratios are 0.45 and 0.55 twice, whose sample deviation is 0.057735.
+        assert!((result.ratio_uncertainty.unwrap() - 3.182 * 0.057735 / 2.0).abs() < 1e-6);
+    }
+
+    #[test]
+    fn the_baseline_has_a_ratio_of_exactly_one() {
+        let baseline = readings([0.31, 0.29, 0.37, 0.3]);
+        let result = summary(&baseline, &baseline);
+        assert_eq!((result.joules_per_clip, result.ratio_uncertainty), (result.baseline_joules_per_clip, Some(0.0)));
+    }
+}
