@@ -12,8 +12,8 @@ const STEPS: u32 = 3;
 const BATCH: [usize; 3] = [2, 2, 1];
 /// A CPU's kernels are the same for any length, so there a few output frames do.
 const CPU_FRAMES: usize = 12;
-/// The terms of some gradients cancel, as a convolution's bias's do in the batch norm, and leave only rounding. So an
-/// error is measured against no less than this share of the whole gradient.
+/// The terms of some gradients, such as the attention's, nearly cancel and leave mostly rounding. So an error is
+/// measured against no less than this share of the whole gradient.
 const SMALLEST_GRADIENT: f64 = 2e-3;
 /// Likewise, an untrained network's tags can lie as close to a half as chance has it.
 const SMALLEST_TAG_MARGIN: f64 = 0.02;
@@ -94,7 +94,9 @@ impl Results {
             add(format!("the losses of step {step}"), &Tensor::from_slice(&[strong, weak, consistency_strong, consistency_weak]), 0.0);
             let gradients = trainer.gradients().to(Device::Cpu);
             let least_scale = SMALLEST_GRADIENT * gradients.norm().double_value(&[]);
-            for (name, gradient) in network.named_parameters(&gradients) {
+            // The batch norm cancels a convolution's bias, so the plain path's gradient for it is rounding alone.
+            let compared = |name: &str| !(name.starts_with("cnn.cnn.conv") && name.ends_with("bias"));
+            for (name, gradient) in network.named_parameters(&gradients).filter(|(name, _)| compared(name)) {
                 add(format!("the gradient of {name} in step {step}"), &gradient, least_scale);
             }
         }
