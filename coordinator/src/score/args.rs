@@ -150,7 +150,9 @@ fn parse_criteria(text: &str) -> Result<Criteria, String> {
             "alpha_st" => &mut criteria.alpha_st,
             "max_efpr" => &mut criteria.max_efpr,
             _ => {
-                return Err(format!("{name:?} is not one of dtc, gtc, cttc, alpha_ct, alpha_st and max_efpr"));
+                return Err(format!(
+                    "{name:?} is not one of dtc, gtc, cttc, alpha_ct, alpha_st and max_efpr"
+                ));
             }
         };
         *field = value.trim().parse().map_err(|_| format!("{value:?} is not a number"))?;

@@ -5,7 +5,6 @@ mod report;
 mod saved;
 mod text;
 
-use std::io::Write;
 use std::path::Path;
 
 use sedcoord_metrics::files::{Durations, Inputs, Request, System};
@@ -14,31 +13,18 @@ use sedcoord_metrics::{Bootstrap, Criteria, Evaluation, Options, Output, Truth, 
 pub use args::Args;
 use report::Report;
 
-/// Why `coord score` failed.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// A file or an option is wrong: exit status 2.
-    #[error(transparent)]
-    Input(#[from] sedcoord_metrics::Error),
-    /// The results could not be printed: exit status 1.
-    #[error("cannot print the results: {0}")]
-    Print(#[from] std::io::Error),
-}
+use crate::BadInput;
+use crate::cli::{note, print};
 
 /// Prints the results on standard output, and notes about the input on standard error.
-pub fn run(args: Args) -> Result<(), Error> {
-    let text = results(&args)?;
-    match writeln!(std::io::stdout(), "{text}") {
-        // A reader such as `head` has seen all that it wants.
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => Ok(outcome?),
-    }
+pub fn run(args: Args) -> anyhow::Result<()> {
+    print(&results(&args).map_err(BadInput::of)?)
 }
 
 fn results(args: &Args) -> sedcoord_metrics::Result<String> {
     let post_process = args.post_process()?;
     let Inputs { truth, mut systems, notes } = read(args)?;
-    notes.iter().for_each(|note| eprintln!("note: {note}"));
+    notes.iter().for_each(|text| note(&format!("note: {text}")));
     for system in &mut systems {
         if let System::Frames(frames) = system {
             *frames = post_process.apply(truth.classes(), std::mem::take(frames))?;
@@ -86,7 +72,10 @@ fn evaluate(
     match systems[0].output(args.threshold) {
         Output::Frames { frames, .. } if args.best_thresholds => report.add_best_thresholds(truth, frames)?,
         Output::Detections { for_f1: None, .. } => {
-            eprintln!("note: no F1 scores, because no table's name ends in the threshold {}", args.threshold);
+            note(&format!(
+                "note: no F1 scores, because no table's name ends in the threshold {}",
+                args.threshold
+            ));
         }
         _ => {}
     }

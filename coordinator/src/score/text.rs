@@ -1,9 +1,9 @@
 //! The report as tables for a terminal.
 
-use comfy_table::{CellAlignment, Table};
 use sedcoord_metrics::{Metric, Metrics, MicroF1, Scores};
 
 use super::report::{Best, Comparison, Report};
+use crate::table::table;
 
 pub(super) fn render(report: &Report) -> String {
     let mut tables = vec![scores_table(report)];
@@ -14,17 +14,6 @@ pub(super) fn render(report: &Report) -> String {
 
 fn number(value: Option<f64>) -> String {
     value.map_or("-".into(), |value| format!("{value:.4}"))
-}
-
-/// Rows under a header, with names to the left and numbers to the right.
-fn table(header: Vec<String>, rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let mut table = Table::new();
-    table.load_preset(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 2));
-        column.set_cell_alignment(if index == 0 { CellAlignment::Left } else { CellAlignment::Right });
-    }
-    table.trim_fmt()
 }
 
 /// A row with a name and a cell for each metric that `values` has.
@@ -49,7 +38,7 @@ fn scores_table(report: &Report) -> String {
         let MicroF1 { intersection_f1, collar_f1, segment_f1 } = *micro;
         rows.push(line("Micro", &Metrics { intersection_f1, collar_f1, segment_f1, ..Metrics::default() }));
     }
-    table(row("Class", overall, |metric, _| metric.heading().into()), rows)
+    table(row("Class", overall, |metric, _| metric.heading().into()), 1, rows)
 }
 
 fn best_table(scores: &Scores, best: &Metrics<Best>) -> String {
@@ -68,7 +57,7 @@ fn best_table(scores: &Scores, best: &Metrics<Best>) -> String {
         row("Micro", best, |_, best| number(best.micro_f1)),
     ];
     let header = row("At the best thresholds", best, |metric, _| metric.heading().into());
-    table(header, scores.per_class.keys().map(of_class).chain(totals))
+    table(header, 1, scores.per_class.keys().map(of_class).chain(totals))
 }
 
 fn comparison_table(scores: &Scores, comparison: &Comparison) -> String {
@@ -90,5 +79,5 @@ fn comparison_table(scores: &Scores, comparison: &Comparison) -> String {
             verdict.into(),
         ])
     });
-    table(header.map(String::from).into(), rows)
+    table(header, 1, rows)
 }

@@ -88,23 +88,31 @@ pub(crate) fn tidy(events: &mut Vec<Event>, class_count: usize, repairs: &mut Re
 /// Finds the spans that a query overlaps, in constant time when each query is near the one before.
 pub(crate) struct Cursor<'a> {
     /// In time order, without overlaps.
-    pub spans: &'a [Span],
-    /// How many spans start before the latest query ends.
+    spans: &'a [Span],
+    /// How many spans start before the latest search ends.
     started: usize,
+    /// The time between the last of those and the next. Most queries fall into it, and need no search.
+    gap: Span,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(spans: &'a [Span]) -> Self {
-        Self { spans, started: 0 }
+        Self { spans, started: 0, gap: gap_before(spans, 0) }
     }
 
+    #[inline]
     pub fn overlapping(&mut self, query: Span) -> Range<usize> {
+        if self.gap.contains(query) { 0..0 } else { self.search(query) }
+    }
+
+    fn search(&mut self, query: Span) -> Range<usize> {
         while self.spans.get(self.started).is_some_and(|span| span.onset < query.offset) {
             self.started += 1;
         }
         while self.started > 0 && self.spans[self.started - 1].onset >= query.offset {
             self.started -= 1;
         }
+        self.gap = gap_before(self.spans, self.started);
         let is_over = |span: &Span| span.offset <= query.onset;
         let first = match &self.spans[..self.started] {
             [.., last] if is_over(last) => self.started,
@@ -112,6 +120,13 @@ impl<'a> Cursor<'a> {
             started => started.partition_point(is_over),
         };
         first..self.started
+    }
+}
+
+fn gap_before(spans: &[Span], next: usize) -> Span {
+    Span {
+        onset: spans[..next].last().map_or(f64::NEG_INFINITY, |span| span.offset),
+        offset: spans.get(next).map_or(f64::INFINITY, |span| span.onset),
     }
 }
 

@@ -50,11 +50,16 @@ impl<'a> Reference<'a> {
     }
 
     /// The annotations that overlap `detection`, if they cover at least `share` of it.
-    #[inline]
+    #[inline(always)]
     fn covering(&mut self, convention: Convention, detection: Span, share: f64) -> Option<Range<usize>> {
         let overlapping = self.cursor.overlapping(detection);
-        let covered = match &self.annotations.spans[overlapping.clone()] {
-            [] => false,
+        (!overlapping.is_empty() && self.cover(overlapping.clone(), convention, detection, share))
+            .then_some(overlapping)
+    }
+
+    #[inline(never)]
+    fn cover(&self, overlapping: Range<usize>, convention: Convention, detection: Span, share: f64) -> bool {
+        match &self.annotations.spans[overlapping.clone()] {
             // In a long recording, detections at thousands of thresholds each span thousands of annotations.
             [first, _, .., last] if convention == Convention::Frames => {
                 let running = &self.annotations.running_length;
@@ -62,8 +67,7 @@ impl<'a> Reference<'a> {
                 is_enough(detection.overlap(*first) + between + detection.overlap(*last), detection, share)
             }
             parts => is_covered(convention, detection, parts, share),
-        };
-        covered.then_some(overlapping)
+        }
     }
 }
 

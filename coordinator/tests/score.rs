@@ -1,0 +1,160 @@
+//! `coord score`, as a user runs it.
+
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+
+const REFERENCE: &str = "--truth truth.tsv --durations durations.tsv";
+
+/// Two clips of 180 s, so that a false positive costs 10 an hour. In `noisy`, Dog has one that outscores its events.
+struct Files(tempfile::TempDir);
+
+impl Files {
+    fn new() -> Self {
+        let files = Self(tempfile::tempdir().unwrap());
+        files.write("truth.tsv", "filename,onset,offset,event_label\na.wav,0,3,Dog\nb.wav,0,3,Dog\n");
+        files.write("durations.tsv", "filename,duration\na.wav,180\nb.wav,180\n");
+        files.write("detections.tsv", "filename,onset,offset,event_label\na.wav,0,3,Dog\n");
+        for (name, spike) in [("clean/a", 0.0), ("clean/b", 0.0), ("noisy/a", 0.0), ("noisy/b", 0.9)] {
+            let scores = [0.8, 0.8, 0.8, 0.0, 0.0, 0.0, spike, 0.0, 0.0, 0.0];
+            let rows = scores.iter().zip(0..).map(|(score, at)| format!("{at},{},{score}\n", at + 1));
+            files.write(&format!("{name}.tsv"), format!("onset,offset,Dog\n{}", rows.collect::<String>()));
+        }
+        files
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        let path = self.0.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, contents).unwrap();
+    }
+
+    fn run(&self, arguments: &str) -> Output {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_coord"));
+        command.current_dir(self.0.path()).arg("score").args(arguments.split(' ')).output().unwrap()
+    }
+
+    fn text(&self, arguments: &str) -> String {
+        let output = self.run(arguments);
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn json(&self, options: &str) -> Value {
+        serde_json::from_str(&self.text(&format!("{REFERENCE} --json {options}"))).unwrap()
+    }
+}
+
+#[test]
+fn scores_are_unfiltered_unless_asked() {
+    let files = Files::new();
+    let plain = files.json("--scores noisy");
+    for (key, value) in [("psds1", 0.9), ("psds2", 1.0), ("psds1_op", 0.9), ("collar_f1", 0.8)] {
+        assert_eq!([&plain[key], &plain["per_class"]["Dog"][key]], [value; 2], "{key}");
+    }
+    assert_eq!(plain["counts"]["segment_f1"]["Dog"], json!({"tp": 6, "fp": 1, "n_ref": 6}));
+    assert_eq!(files.json("--scores noisy --median 3")["psds1"], 1.0);
+    assert_eq!(files.json("--scores noisy --median 1,Dog=3")["psds1"], 1.0);
+    assert_eq!(files.json("--scores clean --csebb")["collar_f1"], 1.0);
+    assert_eq!(files.json("--scores noisy --threshold 0.85")["collar_f1"], 0.0);
+}
+
+#[test]
+fn detections_have_no_threshold_independent_psds() {
+    let report = Files::new().json("--detections detections.tsv");
+    assert_eq!(report.get("psds1"), Some(&Value::Null));
+    assert_eq!([&report["psds1_op"], &report["intersection_f1"]], [0.5, 2.0 / 3.0]);
+}
+
+#[test]
+fn custom_criteria_curves_and_best_thresholds() {
+    let report = Files::new().json("--scores noisy --criteria max_efpr=20 --curves --best-thresholds");
+    assert_eq!(report["psds_custom"], 0.5);
+    assert_eq!(
+        report["curves"]["psds_custom"]["overall"],
+        json!({"efpr": [0.0, 10.0, 20.0], "tpr": [0.0, 1.0, 1.0]})
+    );
+    assert_eq!(report["best_thresholds"]["collar_f1"]["per_class"]["Dog"]["threshold"], 0.4);
+}
+
+#[test]
+fn the_tables_show_scores_intervals_and_a_verdict() {
+    let text = Files::new().text(&format!("{REFERENCE} --scores clean --against noisy --best-thresholds"));
+    let lines: Vec<String> =
+        text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    for line in [
+        "Overall 1.0000 1.0000 1.0000 1.0000 1.0000 1.0000 1.0000",
+        "5th percentile 1.0000 1.0000 1.0000 1.0000 1.0000 1.0000 1.0000",
+        "Dog 1.0000 above 0.4000 1.0000 above 0.4000 1.0000 above 0.4000",
+    ] {
+        assert!(lines.iter().any(|printed| printed == line), "{text}");
+    }
+    let verdict = lines.iter().find(|line| line.starts_with("PSDS1 1.0000")).unwrap();
+    assert!(
+        verdict.contains("0.9000 +0.1000 +0.0000 to +0.2000") && verdict.ends_with("within noise"),
+        "{text}"
+    );
+}
+
+#[test]
+fn tuned_post_processing_is_saved_and_applied() {
+    let files = Files::new();
+    for method in ["csebb", "median"] {
+        files.write("tuned.json", files.text(&format!("{REFERENCE} --scores noisy --tune {method}")));
+        let psds1 = if method == "median" { 1.0 } else { 0.9 };
+        assert_eq!(files.json("--scores noisy --postprocess tuned.json")["psds1"], psds1, "{method}");
+    }
+}
+
+#[test]
+fn durations_can_come_from_the_audio() {
+    let files = Files::new();
+    // 90 s of 8-bit mono at 1 kHz.
+    let samples = 90_000_u32;
+    let header = [36 + samples, 16, 0x0001_0001, 1000, 1000, 0x0008_0001, samples].map(u32::to_le_bytes);
+    let wav =
+        [b"RIFF", &header[0][..], b"WAVEfmt ", &header[1..6].concat(), b"data", &header[6], &[128; 90_000]]
+            .concat();
+    files.write("audio/a.wav", &wav);
+    let arguments = "--truth truth.tsv --audio audio --scores noisy --json";
+    assert!(
+        String::from_utf8_lossy(&files.run(arguments).stderr)
+            .contains("truth.tsv:3: \"b.wav\" has no duration")
+    );
+    files.write("audio/b.wav", &wav);
+    assert_eq!(serde_json::from_str::<Value>(&files.text(arguments)).unwrap()["psds1"], 0.8);
+}
+
+#[test]
+fn repairs_are_noted_on_standard_error() {
+    let files = Files::new();
+    files.write("truth.tsv", "filename,onset,offset,event_label\na.wav,0,3,Dog\na.wav,0,3,Dog\nb.wav,,,\n");
+    let output = files.run(&format!("{REFERENCE} --scores clean"));
+    assert!(output.status.success());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("overlap or repeat: 1"));
+}
+
+#[test]
+fn bad_input_exits_with_2_and_names_the_cause() {
+    let files = Files::new();
+    files.write("nan/a.tsv", "onset,offset,Dog\n0,1,0.5\n1,2,nan\n");
+    files.write("newer.json", r#"{"version": 2, "postprocess": {"method": "other"}}"#);
+    for (options, cause) in [
+        ("--scores nan", "nan/a.tsv:3: Dog \"nan\" is not a number"),
+        ("--scores nowhere", "nowhere: cannot be read"),
+        ("--scores clean --median 0", "from 1 to 999"),
+        ("--scores clean --median 3,5", "second time"),
+        ("--scores clean --median Cow=3", "\"Cow\""),
+        ("--scores clean --criteria dtc=70", "at most 1"),
+        ("--scores clean --bootstrap 1000000", "from 2 to 10000"),
+        ("--scores clean --threshold nan", "finite"),
+        ("--scores clean --postprocess newer.json", "version 2"),
+        ("--scores clean --median 3 --csebb", "cannot be used with"),
+        ("--detections detections.tsv --median 3", "cannot be used with"),
+    ] {
+        let output = files.run(&format!("{REFERENCE} {options}"));
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && message.contains(cause), "{options}: {message}");
+        assert!(output.stdout.is_empty());
+    }
+}
