@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use sedcoord_proto::artifact::{MANIFEST, MODEL};
+use sedcoord_proto::task_record::State;
 use sedcoord_proto::task_spec::Kind;
 use sedcoord_proto::{
     EvaluateSpec, Input, InspectResult, InspectSpec, MeterSpec, Needs, SweepRecord, Task, TaskSpec, TrainSpec,
@@ -91,7 +92,8 @@ impl Plan {
     /// The tasks that are wanted because task `id` has settled. `is_stranded` says whether a group's device
     /// model has left the cluster.
     pub fn after(&mut self, id: &str, tasks: &Tasks, is_stranded: impl Fn(&str) -> bool) -> Vec<Task> {
-        if !self.asked.contains(id) {
+        // Another sweep may have revived the task since it failed.
+        if !self.asked.contains(id) || !matches!(tasks[id].state(), State::Succeeded | State::Failed) {
             return Vec::new();
         }
         self.open.remove(id);

@@ -1,1 +1,115 @@
+//! The arithmetic of the results, on figures that can be checked by eye.
 
+use sedcoord_proto::device::Kind::{Cpu, Cuda};
+use sedcoord_proto::failure::Kind;
+use sedcoord_proto::{Energy, MeterResult, Phase, task_result};
+use serde_json::{Value, json};
+
+use crate::scheduler::Event;
+use crate::testing::{Lab, energy, failure, result};
+
+const TWO_SIZES: &str = "seeds = [1, 3]\nspace = { 'model.gru_hidden' = [128, 256] }";
+
+fn finished(mut lab: Lab) -> Value {
+    lab.run();
+    lab.results("a")
+}
+
+fn submitted(text: &str) -> Lab {
+    let mut lab = Lab::with_gpu();
+    lab.submit("a", text);
+    lab
+}
+
+#[test]
+fn every_overall_psds_has_a_twin_weighted_by_the_baselines_energy() {
+    let results = finished(submitted(TWO_SIZES));
+    let [baseline, double] = [0, 2].map(|job| &results["jobs"][job]["tests"]["dev_test"]);
+    assert_eq!(baseline["student"]["ew_psds1"], baseline["student"]["psds1"]);
+    let expected = json!({
+        "psds1": 0.125, "psds2": 0.5, "psds1_op": 0.125, "psds2_op": null, "collar_f1": 0.5,
+        "ew_psds1": 0.0625, "ew_psds2": 0.25, "ew_psds1_op": 0.0625, "ew_psds2_op": null,
+        "per_class": {"Dog": {"psds1": 0.125}},
+        "tuned": {"psds1": 0.25, "ew_psds1": 0.125, "postprocess": {"median": 3}},
+    });
+    assert_eq!(double["student"], expected);
+    assert_eq!(double["teacher"]["ew_psds1"], 0.03125);
+    assert_eq!(double["inference_joules"], 6.0);
+    assert_eq!(results["jobs"][2]["validation"]["student"]["ew_psds1"], 0.25);
+}
+
+#[test]
+fn trials_are_ranked_on_validation_although_the_test_set_disagrees() {
+    let results = finished(submitted(TWO_SIZES));
+    let [best, worst] = [0, 1].map(|rank| &results["summary"][rank]);
+    assert_eq!([&best["rank"], &best["trial"], &worst["rank"], &worst["trial"]], [1, 2, 2, 1]);
+    assert_eq!(best["objective"], json!({"mean": 4.0, "deviation": 2f64.sqrt(), "count": 2}));
+    let on_test = |trial: &Value| trial["tests"]["dev_test"]["student"]["psds1"].clone();
+    assert_eq!(on_test(best), json!({"mean": 0.125, "deviation": 0.0, "count": 2}));
+    assert_eq!(on_test(worst)["mean"], 0.25);
+}
+
+#[test]
+fn trials_that_pick_their_epoch_differently_are_ranked_by_psds() {
+    let variants = "[[variants]]\nname = 'x'\n[[variants]]\nname = 'y'\nmodel.gru_hidden = 256\ntrain.select.metric = 'psds1'";
+    let results = finished(submitted(variants));
+    assert_eq!([&results["ranked_by"], &results["summary"][0]["variant"]], ["student psds1 + psds2", "y"]);
+}
+
+#[test]
+fn a_trial_with_a_failed_seed_is_not_ranked() {
+    let mut lab = submitted(TWO_SIZES);
+    lab.run_until("train default-t2-s3");
+    lab.end("train", failure(Kind::Job), energy(&[(Phase::Train, 1.0)]));
+    let last = &finished(lab)["summary"][1];
+    assert_eq!((&last["trial"], &last["rank"]), (&json!(2), &Value::Null));
+    assert_eq!(last["train_joules"], json!({"mean": 120.0, "deviation": null, "count": 1}));
+}
+
+#[test]
+fn a_failed_attempt_counts_towards_the_jobs_energy() {
+    let mut lab = submitted("");
+    lab.run_until("train");
+    lab.end("train", failure(Kind::Machine), energy(&[(Phase::Start, 2.0), (Phase::Train, 30.0)]));
+    let results = finished(lab);
+    let job = &results["jobs"][0];
+    assert_eq!([&job["energy"]["train_joules"], &job["energy"]["total_joules"]], [150.0, 160.0]);
+    assert_eq!(job["attempts"], 2);
+    assert_eq!(results["total_joules"], json!({"nvml": 210.0, "estimated": 1.0}));
+}
+
+#[test]
+fn sources_are_never_added_or_averaged() {
+    let mut lab = Lab::default();
+    lab.join("cpu", Cpu, "Xeon");
+    lab.submit("a", "seeds = [1, 2]");
+    lab.run_until("train default-t1-s2");
+    lab.end("train", failure(Kind::Machine), energy(&[(Phase::Train, 30.0)]));
+    lab.handle(Event::Lost("cpu".into()));
+    lab.join("gpu", Cuda, "H100");
+    let results = finished(lab);
+    let moved = &results["jobs"][1]["energy"];
+    assert!(moved["train_joules"].is_null() && moved["total_joules"].is_null());
+    assert_eq!(
+        [&moved["by_source"]["estimated"]["train"], &moved["by_source"]["nvml"]["train"]],
+        [30.0, 100.0]
+    );
+    assert_eq!(results["jobs"][0]["energy"]["train_joules"], 120.0);
+    assert!(results["summary"][0]["train_joules"].is_null());
+}
+
+#[test]
+fn a_failed_meter_gives_null_and_never_zero() {
+    let mut lab = submitted("");
+    lab.run_until("meter");
+    let unread =
+        MeterResult { joules_per_clip: Some(0.0), baseline_joules_per_clip: Some(1.0), ..Default::default() };
+    lab.end("meter", result(task_result::Kind::Meter(unread)), Energy::default());
+    lab.end("train", failure(Kind::Machine), Energy { incomplete: true, ..Energy::default() });
+    let job = &finished(lab)["jobs"][0];
+    let test = &job["tests"]["dev_test"];
+    assert_eq!(test["student"]["psds1"], 0.25);
+    for unknown in [&test["student"]["ew_psds1"], &test["inference_joules"], &job["energy"]["train_joules"]] {
+        assert_eq!(unknown, &Value::Null);
+    }
+}

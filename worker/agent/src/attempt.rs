@@ -143,7 +143,7 @@ impl Attempt {
                 Some(Ok(Some(Kind::Progress(progress)))) => gauge.advance(progress),
                 Some(Ok(Some(Kind::ReadMeter(_)))) => child.send(&gauge.reading()).await,
                 Some(Ok(Some(Kind::Checkpointed(checkpoint)))) => {
-                    drop(checkpoints.send_replace(checkpoint.step))
+                    checkpoints.send_modify(|step| *step = checkpoint.step)
                 }
                 Some(Ok(Some(Kind::Done(result)))) => break Some(End::Result(result)),
                 Some(Ok(Some(Kind::Failed(failure)))) => break Some(End::Failure(failure)),

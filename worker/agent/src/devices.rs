@@ -181,7 +181,7 @@ mod tests {
 
     #[test]
     fn names_are_read_as_people_type_them() {
-        assert_eq!([" CPU", "cuda", "CUDA:3"].map(|text| text.parse().unwrap()), [Cpu, Cuda(0), Cuda(3)]);
+        assert_eq!([" CPU", "cuda", "CUDA:3"].map(DeviceName::from_str), [Cpu, Cuda(0), Cuda(3)].map(Ok));
         assert!(["gpu", "cuda:", "cuda:-1", ""].iter().all(|text| text.parse::<DeviceName>().is_err()));
     }
 }

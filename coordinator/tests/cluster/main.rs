@@ -1,0 +1,64 @@
+//! The real `coord` and the real agent, as separate processes, with a stand-in for the trainer.
+//!
+//! This program is all three of the test runner, the worker and the worker's ranks: its first argument says which.
+
+mod faults;
+mod refusals;
+mod site;
+mod stand_in;
+mod sweeps;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use libtest_mimic::{Arguments, Trial};
+
+#[derive(Parser)]
+struct Worker {
+    #[command(flatten)]
+    options: sedcoord_agent::Options,
+}
+
+macro_rules! trials {
+    ($($test:path),* $(,)?) => {
+        vec![$(Trial::test(stringify!($test), || {
+            $test();
+            Ok(())
+        })),*]
+    };
+}
+
+fn main() -> ExitCode {
+    match std::env::args().nth(1).as_deref() {
+        Some("rank") => stand_in::rank(),
+        Some("devices") => stand_in::devices(),
+        Some("--coordinator") => {
+            sedcoord_agent::init_logging();
+            if let Err(error) = sedcoord_agent::run(Worker::parse().options) {
+                eprintln!("error: {error:#}");
+                return if error.is::<sedcoord_agent::BadOptions>() { 2.into() } else { ExitCode::FAILURE };
+            }
+        }
+        _ => return libtest_mimic::run(&Arguments::from_args(), all_trials()).exit_code(),
+    }
+    ExitCode::SUCCESS
+}
+
+fn all_trials() -> Vec<Trial> {
+    trials![
+        sweeps::metrics_equal_the_results_and_submitting_again_trains_nothing,
+        sweeps::run_prints_a_table_and_leaves_a_private_state_that_can_be_read,
+        sweeps::a_dry_run_needs_no_server_and_a_waiting_sweep_says_why,
+        sweeps::a_gpu_is_shown_to_its_rank_alone_and_an_estimate_is_labelled,
+        sweeps::synth_makes_a_data_set_and_refuses_a_folder_in_use,
+        faults::each_kind_of_failure_has_its_retries_and_stops_no_other_job,
+        faults::a_rank_that_makes_no_progress_is_ended,
+        faults::a_killed_workers_job_moves_with_its_checkpoint,
+        faults::workers_and_waiting_clients_outlast_a_killed_coordinator,
+        faults::run_carries_on_after_an_interrupt_or_a_kill_and_leaves_no_orphan,
+        refusals::every_call_needs_the_token,
+        refusals::the_first_server_makes_a_private_token_file,
+        refusals::bad_input_exits_with_2_before_any_training,
+        refusals::artifacts_stay_in_their_folder_and_stale_ones_are_refused,
+    ]
+}

@@ -1,0 +1,143 @@
+//! A rank that needs no libtorch. A job's seed says how it misbehaves.
+
+use std::fs::{self, OpenOptions};
+use std::io::{Write, stdin, stdout};
+use std::path::Path;
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use sedcoord_proto::artifact::{CHECKPOINT, CHUNK_BYTES, MANIFEST, MODEL};
+use sedcoord_proto::failure::Kind::{Input, Job, OutOfMemory};
+use sedcoord_proto::rank_event::Kind as Event;
+use sedcoord_proto::task_result::Kind as Answer;
+use sedcoord_proto::*;
+use sedcoord_sweep::Settings;
+use serde_json::json;
+
+/// Fails until the data folder holds a file called `mended`.
+pub const DIVERGES: u64 = 1;
+pub const CRASHES: u64 = 2;
+pub const RUNS_OUT_OF_MEMORY: u64 = 3;
+pub const HANGS: u64 = 4;
+/// Takes checkpoints for ever, unless it was given one to carry on from.
+pub const NEEDS_RESUMING: u64 = 5;
+
+pub fn devices() {
+    let gpu = |uuid: &str| CudaDevice { uuid: uuid.into(), model: "Paper GPU".into(), memory_bytes: 1 };
+    write_message(&mut stdout(), &CudaDevices { devices: vec![gpu("GPU-first"), gpu("GPU-second")] })
+        .unwrap();
+}
+
+pub fn rank() {
+    let order: RankOrder = read_message(&mut stdin()).unwrap().unwrap();
+    let (sender, readings) = mpsc::channel();
+    std::thread::spawn(move || {
+        while let Ok(Some(reading)) = read_message::<MeterReading>(&mut stdin()) {
+            sender.send(reading).unwrap();
+        }
+        std::process::exit(1);
+    });
+    match perform(&order, &readings) {
+        Ok(answer) => send(Event::Done(TaskResult { kind: Some(answer) })),
+        Err(failure) => send(Event::Failed(failure)),
+    }
+}
+
+/// Several chunks long, and different in each.
+pub fn model() -> Vec<u8> {
+    (0..5 * CHUNK_BYTES / 2).map(|index| (index % 251) as u8).collect()
+}
+
+fn perform(order: &RankOrder, readings: &Receiver<MeterReading>) -> Result<Answer, Failure> {
+    let spec = order.task.as_ref().unwrap();
+    let settings: Settings = serde_json::from_str(&spec.settings_json).unwrap();
+    let data = settings.data.root.as_deref().unwrap();
+    let (input, output) = (Path::new(&order.input_dir), Path::new(&order.output_dir));
+    let diary = OpenOptions::new().append(true).create(true).open(data.join("diary"));
+    let mut diary = diary.map_err(|_| Failure::new(Input, format!("{} is missing", data.display())))?;
+    diary.write_all(format!("{}\n", spec.kind_name().unwrap()).as_bytes()).unwrap();
+    assert_eq!(input.join(MANIFEST).exists(), spec.kind_name() != Some("inspect"));
+    assert_eq!(std::env::var_os("SEDCOORD_TOKEN"), None);
+
+    let size = settings.model.gru_hidden as f64;
+    let scores = |psds: f64| json!({"psds1": psds, "psds2": 2.0 * psds}).to_string();
+    let scores =
+        Some(NetworkScores { student_json: scores(size / 700.0), teacher_json: scores(size / 900.0) });
+    Ok(match spec.kind.as_ref().unwrap() {
+        task_spec::Kind::Inspect(_) => {
+            fs::write(output.join(MANIFEST), "{}").unwrap();
+            let set = |digest: &str| TestSetSummary {
+                digest: digest.into(),
+                clips: 3,
+                windows: 3,
+                ..Default::default()
+            };
+            let tests = ["dev_test", "unlabelled"].map(|name| (name.to_owned(), set(name))).into();
+            Answer::Inspect(InspectResult { tests, ..Default::default() })
+        }
+        task_spec::Kind::Train(TrainSpec { seed }) => {
+            send(Event::Progress(Progress { phase: Phase::Train.into(), ..Default::default() }));
+            // The answer shows that the agent has seen the phase begin.
+            read_meter(readings);
+            misbehave(*seed, data, input, output)?;
+            fs::write(output.join(MODEL), model()).unwrap();
+            let visible = std::env::var("CUDA_VISIBLE_DEVICES").unwrap();
+            let path = format!("{} threads, cuda {} {visible:?}", order.threads, order.cuda);
+            let last_epoch_losses = Some(Losses { strong: 0.25, ..Default::default() });
+            Answer::Train(TrainResult {
+                objective: size,
+                validation: scores,
+                path,
+                last_epoch_losses,
+                ..Default::default()
+            })
+        }
+        task_spec::Kind::Evaluate(EvaluateSpec { test_set }) => {
+            assert!(fs::read(input.join(MODEL)).unwrap() == model());
+            Answer::Evaluate(EvaluateResult { scores: scores.filter(|_| test_set == "dev_test") })
+        }
+        task_spec::Kind::Meter(_) => {
+            let before = read_meter(readings);
+            let used = std::iter::repeat_with(|| read_meter(readings) - before).find(|used| *used > 0.0);
+            let joules_per_clip = used.map(|joules| joules * size / 128.0);
+            Answer::Meter(MeterResult {
+                joules_per_clip,
+                baseline_joules_per_clip: used,
+                ..Default::default()
+            })
+        }
+    })
+}
+
+fn misbehave(seed: u64, data: &Path, input: &Path, output: &Path) -> Result<(), Failure> {
+    match seed {
+        DIVERGES if !data.join("mended").exists() => return Err(Failure::new(Job, "the loss is NaN")),
+        CRASHES => {
+            eprintln!("the kernel \x1b[31mfaulted");
+            std::process::exit(3);
+        }
+        RUNS_OUT_OF_MEMORY => return Err(Failure::new(OutOfMemory, "no room for the batch")),
+        HANGS => std::thread::sleep(Duration::MAX),
+        NEEDS_RESUMING if !input.join(CHECKPOINT).exists() => {
+            let family = json!([std::process::id(), std::os::unix::process::parent_id()]);
+            fs::write(data.join("pids"), family.to_string()).unwrap();
+            for step in 1.. {
+                fs::write(input.join("draft"), step.to_string()).unwrap();
+                fs::rename(input.join("draft"), output.join(CHECKPOINT)).unwrap();
+                send(Event::Checkpointed(Checkpointed { step }));
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn read_meter(readings: &Receiver<MeterReading>) -> f64 {
+    send(Event::ReadMeter(ReadMeter {}));
+    readings.recv().unwrap().joules.unwrap()
+}
+
+fn send(event: Event) {
+    write_message(&mut stdout(), &RankEvent { kind: Some(event) }).unwrap();
+}
