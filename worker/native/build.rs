@@ -10,7 +10,7 @@ fn main() {
     let nvidia = libtorch.join("../nvidia");
 
     let mut shim = cc::Build::new();
-    shim.cpp(true).std("c++17").opt_level(1).flag("-fopenmp").file("shim/shim.cpp");
+    shim.cpp(true).std("c++17").opt_level(1).flag("-fopenmp").files(["shim/shim.cpp", "shim/frozen.cpp"]);
     system_include(&mut shim, &libtorch.join("include"));
     let with_cuda = lib.join("libtorch_cuda.so").exists();
     if with_cuda {

@@ -14,6 +14,7 @@
 mod data;
 mod document;
 mod error;
+mod extractor;
 mod geometry;
 mod identity;
 mod keys;
@@ -25,6 +26,7 @@ mod validate;
 
 pub use data::{Data, Missing, Source};
 pub use error::Error;
+pub use extractor::{Extractor, ExtractorKind, Tap, Vector};
 pub use geometry::Geometry;
 pub use identity::TaskKind;
 pub use settings::{

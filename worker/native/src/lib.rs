@@ -6,6 +6,7 @@ pub mod convolution;
 mod cpu;
 pub mod cuda;
 pub mod dropout;
+pub mod frozen;
 pub mod gate;
 pub mod random;
 pub mod recurrence;

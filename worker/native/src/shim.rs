@@ -34,6 +34,26 @@ unsafe extern "C" {
         grad_weight: *mut C_tensor,
     ) -> Failure;
 
+    pub fn sedcoord_pack_linear(weight: *const C_tensor, usual_rows: i64, packed: *mut C_tensor) -> Failure;
+    pub fn sedcoord_packed_linear(
+        input: *const C_tensor,
+        packed: *const C_tensor,
+        bias: *const C_tensor,
+        gelu: bool,
+        output: *mut C_tensor,
+    ) -> Failure;
+    pub fn sedcoord_pack_convolution(
+        weight: *const C_tensor,
+        usual_input: *const i64,
+        packed: *mut C_tensor,
+    ) -> Failure;
+    pub fn sedcoord_packed_convolution_relu(
+        input: *const C_tensor,
+        packed: *const C_tensor,
+        bias: *const C_tensor,
+        output: *mut C_tensor,
+    ) -> Failure;
+
     pub safe fn sedcoord_stream_new(urgent: bool, id: &mut i64) -> Failure;
     pub safe fn sedcoord_stream_current(id: &mut i64, handle: &mut *mut c_void) -> Failure;
     pub safe fn sedcoord_stream_use(id: i64) -> Failure;

@@ -1,0 +1,189 @@
+//! Frozen networks that turn waveforms into embeddings: PANNs' Cnn14, AST, and any TorchScript file.
+//!
+//! ```no_run
+//! use sedcoord_extractors::{Output, Request};
+//! use sedcoord_sweep::{Extractor, ExtractorKind, Precision, Tap};
+//! use tch::{Device, Kind, Tensor};
+//!
+//! let extractor = Extractor { kind: ExtractorKind::Ast, weights: "ast.pth".into(), sample_rate: None };
+//! let request = Request::new(&extractor, Tap::default(), &[Output::Global])?;
+//! assert_eq!(request.describe(160_000)?.shapes, [vec![768]]);
+//! let model = request.load(Device::Cpu, Precision::Auto)?;
+//! let embeddings = model.embed(&Tensor::zeros([4, 160_000], (Kind::Float, Device::Cpu)))?;
+//! assert_eq!(embeddings[0].size(), [4, 768]);
+//! # Ok::<(), sedcoord_extractors::Error>(())
+//! ```
+//!
+//! Failures of libtorch or of the device are panics, as they are in `tch`.
+
+mod ast;
+mod cnn14;
+mod front_end;
+mod layers;
+mod locate;
+mod script;
+mod state_dict;
+
+use std::path::{Path, PathBuf};
+
+pub use locate::locate;
+use sedcoord_sweep::{Extractor, ExtractorKind, Precision, Tap};
+pub use state_dict::StateDict;
+use tch::{Device, Kind, Tensor};
+
+use crate::layers::Backend;
+
+/// Why an extractor cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The settings or the weights are wrong, and trying again will not help.
+    #[error("{0}")]
+    Input(String),
+    /// The network, the disk or the device failed.
+    #[error("{0}")]
+    Machine(String),
+}
+
+impl Error {
+    fn in_file(path: &Path, problem: impl std::fmt::Display) -> Error {
+        Error::Input(format!("{}: {problem}", path.display()))
+    }
+
+    fn advising(self, advice: &str) -> Error {
+        match self {
+            Error::Input(problem) => Error::Input(format!("{problem}; {advice}")),
+            machine => machine,
+        }
+    }
+}
+
+/// The result of everything here that can fail.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A kind of embedding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    /// `[rows, E]`: one vector for the clip.
+    Global,
+    /// `[rows, E, S]`: the layer's whole sequence. AST's is its 1 214 tokens, which are not in the order of time.
+    Frames,
+    /// `[rows, E, S]`: columns that are in the order of time and evenly cover the clip. For AST they are the patches
+    /// that hold audio, averaged over frequency; for the others this is [`Output::Frames`].
+    Timeline,
+}
+
+/// What an extractor gives and costs for one clip.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Description {
+    /// `[E]` or `[E, S]`, for each output asked for.
+    pub shapes: Vec<Vec<i64>>,
+    /// Multiply-accumulates of convolutions, matrix products and mel bands. A TorchScript file need not tell.
+    pub macs: Option<u64>,
+}
+
+/// An extractor whose weights are on this machine, and what is wanted of it.
+#[derive(Clone, Debug)]
+pub struct Request {
+    kind: ExtractorKind,
+    file: PathBuf,
+    sample_rate: u32,
+    tap: Tap,
+    outputs: Vec<Output>,
+}
+
+impl Request {
+    /// Checks the settings and [`locate`]s the weights, which may download them.
+    ///
+    /// # Panics
+    /// If `outputs` is empty.
+    pub fn new(extractor: &Extractor, tap: Tap, outputs: &[Output]) -> Result<Request> {
+        assert!(!outputs.is_empty(), "an extractor is asked for something");
+        extractor.check(tap).map_err(Error::Input)?;
+        let (kind, sample_rate) = (extractor.kind, extractor.rate());
+        Ok(Request { kind, file: locate(extractor)?, sample_rate, tap, outputs: outputs.to_vec() })
+    }
+
+    /// The one file that the embeddings depend on.
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    /// The rate in hertz of the waveforms that it takes.
+    pub fn sample_rate(&self) -> u32 {
+        self.sample_rate
+    }
+
+    /// Checks the file, and describes the result for a clip of `samples`. Only names and shapes are read, except
+    /// that a TorchScript file is run once on the CPU.
+    pub fn describe(&self, samples: usize) -> Result<Description> {
+        match self.kind {
+            ExtractorKind::Panns => Ok(cnn14::Checkpoint::open(self)?.describe(samples as i64)),
+            ExtractorKind::Ast => Ok(ast::Checkpoint::open(self)?.describe(samples as i64)),
+            ExtractorKind::Torchscript => script::Script::load(self, Device::Cpu)?.describe(samples as i64),
+        }
+    }
+
+    /// Reads as much of the network as the outputs need onto `device`.
+    pub fn load(&self, device: Device, precision: Precision) -> Result<Model> {
+        self.load_on(Backend::choose(precision, device))
+    }
+
+    /// Like [`Request::load`], but by libtorch's own operations in `kind` whether or not the device is quick at it.
+    /// This shows what a precision costs in accuracy on a machine that would not choose it.
+    pub fn load_plain(&self, device: Device, kind: Kind) -> Result<Model> {
+        self.load_on(Backend { device, kind, tuned: false })
+    }
+
+    fn load_on(&self, backend: Backend) -> Result<Model> {
+        let (network, path): (Box<dyn Network>, _) = match self.kind {
+            ExtractorKind::Panns => {
+                (Box::new(cnn14::Checkpoint::open(self)?.load(backend)?), backend.to_string())
+            }
+            ExtractorKind::Ast => {
+                (Box::new(ast::Checkpoint::open(self)?.load(backend)?), backend.to_string())
+            }
+            ExtractorKind::Torchscript => {
+                (Box::new(script::Script::load(self, backend.device)?), "script".into())
+            }
+        };
+        Ok(Model { network, path, file: self.file.clone(), device: backend.device })
+    }
+}
+
+trait Network: Send {
+    /// The outputs asked for, in any floating type.
+    fn embed(&self, waveforms: &Tensor) -> Result<Vec<Tensor>>;
+}
+
+/// An extractor on a device.
+pub struct Model {
+    network: Box<dyn Network>,
+    path: String,
+    file: PathBuf,
+    device: Device,
+}
+
+impl Model {
+    /// How it computes, such as `tuned bf16` or `plain f32`. The embeddings' rounding depends on this.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// How many clips of ten seconds are worth giving [`Model::embed`] at once. Memory grows with the count.
+    pub fn batch_rows(&self) -> usize {
+        if self.device.is_cuda() { 32 } else { 4 }
+    }
+
+    /// Embeds float32 `[rows, samples]` waveforms in ±1. The result is a float32 tensor on the model's device for each
+    /// output asked for, in that order. Sequences may be strided: `transpose(1, 2)` is the usual order in memory.
+    pub fn embed(&self, waveforms: &Tensor) -> Result<Vec<Tensor>> {
+        assert!(waveforms.dim() == 2 && waveforms.numel() > 0, "waveforms are [rows, samples]");
+        let _frozen = tch::no_grad_guard();
+        let outputs = self.network.embed(&waveforms.to(self.device))?;
+        let outputs: Vec<Tensor> = outputs.iter().map(|output| output.to_kind(Kind::Float)).collect();
+        if outputs.iter().any(|output| !output.sum(Kind::Float).double_value(&[]).is_finite()) {
+            return Err(Error::in_file(&self.file, "it gives embeddings that are NaN or infinite"));
+        }
+        Ok(outputs)
+    }
+}

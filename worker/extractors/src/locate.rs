@@ -1,0 +1,154 @@
+//! From what a user wrote for `weights` to a file on this machine.
+
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs, io};
+
+use sedcoord_sweep::Extractor;
+use ureq::tls::{RootCerts, TlsConfig};
+
+use crate::{Error, Result};
+
+/// What `transformers` calls a model's weights, the better format first.
+const USUAL_FILES: [&str; 2] = ["model.safetensors", "pytorch_model.bin"];
+const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
+const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(2 * 3600);
+
+/// The file that holds an extractor's weights.
+///
+/// `hf://` weights are looked for in sedcoord's cache and in that of Hugging Face's own tools, and downloaded only if
+/// neither has them. A copy is never refreshed, so a sweep's weights do not change under it.
+pub fn locate(extractor: &Extractor) -> Result<PathBuf> {
+    let path = &extractor.weights;
+    if let Some(reference) = extractor.hub_reference() {
+        return Hub::from_environment()?.fetch(&Reference::parse(reference)?);
+    }
+    if fs::metadata(path).map_err(|error| Error::in_file(path, error))?.is_dir() {
+        let lacking = || Error::in_file(path, format!("the folder has no {}", USUAL_FILES.join(" or ")));
+        return first_file(path, &USUAL_FILES).ok_or_else(lacking);
+    }
+    Ok(path.clone())
+}
+
+fn first_file(folder: &Path, names: &[&str]) -> Option<PathBuf> {
+    names.iter().map(|name| folder.join(name)).find(|path| path.is_file())
+}
+
+struct Reference<'a> {
+    text: &'a str,
+    owner: &'a str,
+    name: &'a str,
+    revision: &'a str,
+    /// The names to try, in order.
+    files: Vec<&'a str>,
+}
+
+impl Reference<'_> {
+    fn parse(text: &str) -> Result<Reference<'_>> {
+        let mut parts = text.trim_end_matches('/').splitn(3, '/');
+        let (owner, model) = (parts.next().unwrap_or(""), parts.next().unwrap_or(""));
+        let (name, revision) = model.split_once('@').unwrap_or((model, "main"));
+        let files = parts.next().map_or(USUAL_FILES.to_vec(), |file| vec![file]);
+        // Each part becomes a folder's name, and goes into an address unescaped.
+        let plain = |part: &str| {
+            !matches!(part, "" | "." | "..")
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-=+".contains(c))
+        };
+        if ![owner, name, revision].into_iter().chain(files[0].split('/')).all(plain) {
+            return Err(Error::Input(format!(
+                "hf://{text} is not of the form hf://OWNER/NAME[@REVISION][/FILE]"
+            )));
+        }
+        Ok(Reference { text, owner, name, revision, files })
+    }
+}
+
+struct Hub {
+    endpoint: String,
+    token: Option<String>,
+    offline: bool,
+    /// That of Hugging Face's tools, which is only read.
+    their_cache: PathBuf,
+    our_cache: PathBuf,
+}
+
+impl Hub {
+    fn from_environment() -> Result<Hub> {
+        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        let cache = dirs::cache_dir().ok_or(Error::Machine("there is no cache folder; set HOME".into()))?;
+        let home = variable("HF_HOME").map_or(cache.join("huggingface"), PathBuf::from);
+        let is_on = |value: String| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str());
+        Ok(Hub {
+            endpoint: variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into()),
+            token: variable("HF_TOKEN"),
+            offline: variable("HF_HUB_OFFLINE").is_some_and(is_on),
+            their_cache: variable("HF_HUB_CACHE").map_or(home.join("hub"), PathBuf::from),
+            our_cache: cache.join("sedcoord/hub"),
+        })
+    }
+
+    fn fetch(&self, reference: &Reference) -> Result<PathBuf> {
+        let Reference { text, owner, name, revision, files } = reference;
+        let ours = self.our_cache.join(owner).join(name).join(revision);
+        let theirs = self.their_cache.join(format!("models--{owner}--{name}"));
+        let commit = fs::read_to_string(theirs.join("refs").join(revision)).unwrap_or(revision.to_string());
+        let snapshot = theirs.join("snapshots").join(commit.trim());
+        if let Some(path) = first_file(&ours, files).or_else(|| first_file(&snapshot, files)) {
+            return Ok(path);
+        }
+        if self.offline {
+            return Err(Error::Input(format!(
+                "hf://{text} has not been downloaded, and HF_HUB_OFFLINE is set"
+            )));
+        }
+        for file in files {
+            let url =
+                format!("{}/{owner}/{name}/resolve/{revision}/{file}", self.endpoint.trim_end_matches('/'));
+            match self.download(&url, &ours.join(file)) {
+                Ok(()) => return Ok(ours.join(file)),
+                Err(ureq::Error::StatusCode(404)) => {}
+                Err(ureq::Error::StatusCode(status @ (401 | 403))) => {
+                    let advice = "check the name; a private or gated model needs HF_TOKEN";
+                    return Err(Error::Input(format!(
+                        "the Hub refuses hf://{text} (HTTP {status}): {advice}"
+                    )));
+                }
+                Err(error) => return Err(Error::Machine(format!("cannot download hf://{text}: {error}"))),
+            }
+        }
+        Err(Error::Input(format!("the Hub has no {} at hf://{text}", files.join(" or "))))
+    }
+
+    /// `path` appears whole or not at all, so processes that want it at once need no lock.
+    fn download(&self, url: &str, path: &Path) -> std::result::Result<(), ureq::Error> {
+        #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into())
+            .root_certs(RootCerts::PlatformVerifier);
+        let agent = ureq::Agent::config_builder()
+            .tls_config(tls.build())
+            .timeout_connect(Some(ANSWER_DEADLINE))
+            .timeout_recv_response(Some(ANSWER_DEADLINE))
+            .timeout_recv_body(Some(DOWNLOAD_DEADLINE))
+            .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
+            .build()
+            .new_agent();
+        let mut request = agent.get(url);
+        if let Some(token) = &self.token {
+            request = request.header("Authorization", format!("Bearer {token}"));
+        }
+        let mut body = request.call()?.into_body().into_reader();
+        tracing::info!("downloading {}", path.display());
+        let folder = path.parent().expect("a cached file is in a folder");
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        io::copy(&mut body, &mut file)?;
+        file.as_file().sync_all()?;
+        file.persist(path).map_err(io::Error::from)?;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;
