@@ -122,7 +122,7 @@ fn step(engine: &Engine, mut settings: Settings, batch: [usize; 3], options: &Op
 
 fn infer(engine: &Engine, settings: &Settings, clips: i64, options: &Options) -> anyhow::Result<Value> {
     let waveforms = Tensor::randn([clips, settings.features.samples() as i64], (Kind::Float, engine.device)) * 0.1;
-    let (front_end, weights) = (FrontEnd::new(&settings.features, engine.device), engine.network.start(42, engine.device));
+    let (front_end, weights) = (FrontEnd::new(&settings.features, engine.path, engine.device), engine.network.start(42, engine.device));
     let mut report = measure(engine, options, || {
         engine.network.predict(&weights, engine.path, &scaled(&front_end.mels(&waveforms)));
         runtime::synchronize(engine.device);

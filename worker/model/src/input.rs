@@ -3,9 +3,12 @@
 use std::sync::Mutex;
 
 use sedcoord_audio::MelFrontEnd;
+use sedcoord_native::cuda::FusedMels;
 use sedcoord_native::{elements, elements_mut, runtime};
 use sedcoord_sweep::Features;
 use tch::{Device, Kind, Tensor};
+
+use crate::Path;
 
 const DECIBEL_RANGE: [f64; 2] = [-50.0, 80.0];
 const SCALER_EPS_DECIBELS: f64 = 1e-8;
@@ -27,25 +30,34 @@ pub struct FrontEnd {
     features: Features,
     window: Tensor,
     filter_bank: Tensor,
+    /// On a GPU's tuned path, for the frame lengths that the kernel takes.
+    fused: Option<FusedMels>,
     /// Each CPU thread at work needs one, with its plan and scratch space.
     idle: Mutex<Vec<MelFrontEnd>>,
 }
 
 impl FrontEnd {
     /// For waveforms on `device`.
-    pub fn new(features: &Features, device: Device) -> FrontEnd {
+    pub fn new(features: &Features, path: Path, device: Device) -> FrontEnd {
         let constants = MelFrontEnd::new(features);
+        let (window, filter_bank) = (constants.window(), constants.filter_bank());
+        let fusable = device.is_cuda() && path != Path::Plain;
         FrontEnd {
             features: features.clone(),
-            window: Tensor::from_slice(constants.window()).to(device),
-            filter_bank: Tensor::from_slice(&constants.filter_bank()).view([-1, features.n_mels as i64]).to(device),
+            window: Tensor::from_slice(window).to(device),
+            filter_bank: Tensor::from_slice(&filter_bank).view([-1, features.n_mels as i64]).to(device),
+            fused: fusable.then(|| FusedMels::new(window, &filter_bank, features.hop, device)).flatten(),
             idle: Mutex::default(),
         }
     }
 
     /// From whole windows `[rows, samples]` to `[rows, frames, mels]`.
     pub fn mels(&self, waveforms: &Tensor) -> Tensor {
-        if waveforms.device() == Device::Cpu { self.on_cpu(waveforms) } else { self.by_libtorch(waveforms) }
+        match &self.fused {
+            _ if waveforms.device() == Device::Cpu => self.on_cpu(waveforms),
+            Some(fused) => fused.compute(waveforms),
+            None => self.by_libtorch(waveforms),
+        }
     }
 
     fn on_cpu(&self, waveforms: &Tensor) -> Tensor {
@@ -76,7 +88,7 @@ mod tests {
     #[test]
     fn the_gpu_front_end_agrees_with_the_cpu_one() {
         let features = Features { clip_seconds: 0.7, n_fft: 400, hop: 160, n_mels: 40, ..Features::default() };
-        let front_end = FrontEnd::new(&features, Device::Cpu);
+        let front_end = FrontEnd::new(&features, Path::Plain, Device::Cpu);
         tch::manual_seed(1);
         let waveforms = Tensor::randn([3, features.samples() as i64], (Kind::Float, Device::Cpu));
         assert!(front_end.on_cpu(&waveforms).allclose(&front_end.by_libtorch(&waveforms), 1e-4, 1e-4, false));

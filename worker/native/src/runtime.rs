@@ -9,7 +9,6 @@ use crate::{cuda, shim};
 pub fn configure(threads: usize) {
     tch::set_num_threads(threads as i32);
     shim::sedcoord_configure().check();
-    tch::Cuda::cudnn_set_benchmark(std::env::var_os("NO_BENCH").is_none());
     // glibc would hand each large tensor back to the kernel, and the next step would fault it in again.
     // SAFETY: `mallopt` only sets the allocator's parameters.
     unsafe {

@@ -92,7 +92,7 @@ impl System {
         let clips: Vec<Tensor> = set.windows(features).iter().cycle().take(CLIPS).map(clip).collect::<Result<_, _>>()?;
         let network = Crnn::new(settings, manifest.classes.len());
         Ok(System {
-            front_end: FrontEnd::new(features, context.device),
+            front_end: FrontEnd::new(features, path, context.device),
             weights: network.start(0, context.device),
             network,
             path,

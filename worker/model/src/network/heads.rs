@@ -1,4 +1,6 @@
 //! The frame-level output, and the clip-level one that attention pools from it.
+//!
+//! The way back is written out, because autograd's takes three times as many launches on a GPU.
 
 use tch::{Kind, Tensor};
 
@@ -7,7 +9,7 @@ use super::pass::{Gradients, Pass, dropout_factors};
 
 const ATTENTION_FLOOR: f64 = 1e-7;
 
-/// Float32 probabilities.
+/// Float32 probabilities, or their gradients.
 pub struct Prediction {
     /// `[rows, frames, classes]`.
     pub strong: Tensor,
@@ -24,10 +26,15 @@ pub struct Heads {
     bias: Slot,
 }
 
-/// What a loss on a [`Prediction`] can be differentiated by.
-pub struct Leaves<'a> {
-    input: Tensor,
-    parameters: [(&'a Slot, Tensor); 2],
+/// What the heads computed on the way to a [`Prediction`].
+pub struct Trace<'a> {
+    heads: &'a Heads,
+    weight: Tensor,
+    factors: Option<Tensor>,
+    dropped: Tensor,
+    softmax: Tensor,
+    attention: Tensor,
+    total_attention: Tensor,
 }
 
 impl Heads {
@@ -39,21 +46,19 @@ impl Heads {
         Heads { layer, dropout, weight: add("weight", &[classes, inputs]), bias: add("bias", &[classes]) }
     }
 
-    pub fn forward(&self, input: &Tensor, pass: &Pass) -> (Prediction, Leaves<'_>) {
-        let parameters = [&self.weight, &self.bias].map(|slot| (slot, pass.leaf(&pass.value(slot))));
-        let input = pass.leaf(input);
+    pub fn forward(&self, input: &Tensor, pass: &Pass) -> (Prediction, Trace<'_>) {
+        let [weight, bias] = [&self.weight, &self.bias].map(|slot| pass.value(slot).flatten(0, 1));
         let elements = input.size()[1..].iter().product();
-        let dropped = match pass.mask(self.layer, elements, self.dropout) {
-            Some(mask) => &input * dropout_factors(&mask, elements).view_as(&input),
-            None => input.to_kind(Kind::Float),
-        };
-        let logits = dropped.linear(&parameters[0].1.flatten(0, 1), Some(parameters[1].1.flatten(0, 1))).chunk(2, -1);
-        let strong = logits[0].sigmoid();
+        let factors = pass.mask(self.layer, elements, self.dropout).map(|mask| dropout_factors(&mask, elements).view_as(input));
+        let dropped = factors.as_ref().map_or_else(|| input.to_kind(Kind::Float), |factors| input * factors);
+        let logits = dropped.linear(&weight, Some(bias)).chunk(2, -1);
         // The recipe's softmax runs over the classes, not over time.
-        let attention = logits[1].softmax(-1, Kind::Float).clamp_min(ATTENTION_FLOOR);
+        let (strong, softmax) = (logits[0].sigmoid(), logits[1].softmax(-1, Kind::Float));
+        let attention = softmax.clamp_min(ATTENTION_FLOOR);
         let over_time = |values: &Tensor| values.sum_dim_intlist(1, false, Kind::Float);
-        let weak = over_time(&(&strong * &attention)) / over_time(&attention);
-        (Prediction { strong, weak }, Leaves { input, parameters })
+        let total_attention = over_time(&attention);
+        let weak = over_time(&(&strong * &attention)) / &total_attention;
+        (Prediction { strong, weak }, Trace { heads: self, weight, factors, dropped, softmax, attention, total_attention })
     }
 
     pub fn macs_per_frame(&self) -> i64 {
@@ -61,9 +66,22 @@ impl Heads {
     }
 }
 
-impl Leaves<'_> {
-    /// Sets the heads' gradients, and returns that of their input.
-    pub fn differentiate(&self, loss: &Tensor, gradients: &Gradients) -> Tensor {
-        gradients.differentiate(loss, &self.parameters, &[&self.input]).remove(0)
+impl Trace<'_> {
+    /// Given the gradient of `prediction`, sets the heads' gradients and returns that of their input.
+    pub fn backward(self, prediction: &Prediction, grad: Prediction, gradients: &mut Gradients) -> Tensor {
+        let of_weighted_sum = (grad.weak / &self.total_attention).unsqueeze(1);
+        let of_strong = grad.strong.addcmul(&of_weighted_sum, &self.attention);
+        let of_attention = (&prediction.strong - prediction.weak.unsqueeze(1)) * of_weighted_sum;
+        let of_softmax = self.softmax.threshold_backward(&of_attention, ATTENTION_FLOOR);
+        let of_each_head = [
+            Tensor::sigmoid_backward(&of_strong, &prediction.strong),
+            Tensor::internal_softmax_backward_data(&of_softmax, &self.softmax, 2, Kind::Float),
+        ];
+        let of_logits = Tensor::cat(&of_each_head, 2).flatten(0, 1);
+        let Heads { weight, bias, .. } = self.heads;
+        gradients.set_later(weight, [&of_logits, &self.dropped], |[grad, input]| grad.tr().mm(&input.flatten(0, 1)).view(weight.shape()));
+        gradients.set_later(bias, [&of_logits], |[grad]| grad.sum_dim_intlist(0, false, Kind::Float).view(bias.shape()));
+        let of_dropped = of_logits.mm(&self.weight).view_as(&self.dropped);
+        self.factors.into_iter().fold(of_dropped, |grad, factors| grad * factors)
     }
 }

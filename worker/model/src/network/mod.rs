@@ -9,7 +9,7 @@ pub(crate) mod pass;
 use block::Block;
 use gru::GruLayer;
 pub use heads::Prediction;
-use heads::{Heads, Leaves};
+use heads::{Heads, Trace};
 use layout::Layout;
 use pass::{Pass, Training};
 use sedcoord_native::random::Key;
@@ -110,7 +110,7 @@ impl Crnn {
             && self.recurrent.iter().all(|layer| layer.is_fusable(device))
     }
 
-    pub(crate) fn forward<'a>(&'a self, features: &Tensor, pass: &mut Pass<'a>) -> (Prediction, Leaves<'a>) {
+    pub(crate) fn forward<'a>(&'a self, features: &Tensor, pass: &mut Pass<'a>) -> (Prediction, Trace<'a>) {
         let convolved = self.blocks.iter().fold(features.unsqueeze(3), |input, block| block.forward(&input, pass));
         pass.record(|grad, _| Some(grad.unsqueeze(2)));
         let hidden = self.recurrent.iter().fold(convolved.squeeze_dim(2), |input, layer| layer.forward(&input, pass));

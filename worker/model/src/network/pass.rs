@@ -62,13 +62,15 @@ impl<'a> Pass<'a> {
         Some(Mask { bits: mask.bits.to(training.key.device()), ..mask })
     }
 
-    /// Goes back through every recorded stage.
-    pub fn backward(self, mut grad: Tensor, gradients: &mut Gradients) {
+    /// Goes back through every recorded stage, and waits for whatever ran beside them.
+    pub fn backward(self, mut grad: Tensor, mut gradients: Gradients) {
         for stage in self.tape.into_iter().flatten().rev() {
-            let Some(of_input) = stage(grad, gradients) else { break };
+            let Some(of_input) = stage(grad, &mut gradients) else { break };
             grad = of_input;
         }
-        gradients.finish();
+        if let Some(side) = gradients.side {
+            side.join();
+        }
     }
 }
 
@@ -102,13 +104,17 @@ impl<'a> Gradients<'a> {
     /// Sets a parameter's gradient to `gradient(operands)`, by the end of the pass.
     pub fn set_later<const N: usize>(&mut self, slot: &Slot, operands: [&Tensor; N], gradient: impl FnOnce([&Tensor; N]) -> Tensor) {
         let mut target = self.of(slot);
-        let work = || target.copy_(&gradient(operands));
+        self.beside(|| target.copy_(&gradient(operands)));
+        if self.side.is_some() {
+            self.in_use.extend(operands.map(Tensor::shallow_clone));
+        }
+    }
+
+    /// Does `work` by the end of the pass. What it reads must live that long.
+    pub fn beside(&self, work: impl FnOnce()) {
         match self.side {
             None => work(),
-            Some(side) => {
-                side.fork(work);
-                self.in_use.extend(operands.map(Tensor::shallow_clone));
-            }
+            Some(side) => side.fork(work),
         }
     }
 
@@ -121,13 +127,6 @@ impl<'a> Gradients<'a> {
             self.of(slot).copy_(&grad);
         }
         of_inputs
-    }
-
-    fn finish(&mut self) {
-        if let Some(side) = self.side.filter(|_| !self.in_use.is_empty()) {
-            side.join();
-        }
-        self.in_use.clear();
     }
 }
 

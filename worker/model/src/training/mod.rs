@@ -2,12 +2,14 @@
 
 mod adam;
 mod batch;
+mod loss;
 mod schedule;
 mod step;
 mod trainer;
 
 pub use adam::Adam;
 pub use batch::Examples;
+pub use loss::Losses;
 pub use schedule::{Mix, Plan, Schedule};
-pub use step::{Losses, State};
+pub use step::State;
 pub use trainer::Trainer;

@@ -76,7 +76,7 @@ fn mels(device: Device) -> Tensor {
         samples.resize(features.samples(), 0.0);
         Tensor::from_slice(&samples)
     };
-    FrontEnd::new(&features, device).mels(&Tensor::stack(&(0..8).map(clip).collect::<Vec<_>>(), 0).to(device))
+    FrontEnd::new(&features, sedcoord_model::Path::Tuned(Kind::Float), device).mels(&Tensor::stack(&(0..8).map(clip).collect::<Vec<_>>(), 0).to(device))
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use sedcoord_model::self_check::{self, RandomExamples, Results, tolerance};
 use sedcoord_model::training::{Schedule, State, Trainer};
-use sedcoord_model::{Alone, Crnn, Path, scaled};
+use sedcoord_model::{Alone, Crnn, FrontEnd, Path, scaled};
 use sedcoord_native::random::Key;
-use sedcoord_sweep::{Mixup, Precision, Settings};
+use sedcoord_sweep::{Features, Mixup, Precision, Settings};
 use tch::{Device, Kind, Tensor};
 
 use crate::{device, float32_paths, small};
@@ -78,6 +78,21 @@ fn the_plain_path_gives_a_cpus_results_on_this_device() {
     let [here, on_cpu] = [device(), Device::Cpu].map(|device| Results::of(&settings, 10, Path::Plain, device));
     let difference = here.difference_from(&on_cpu);
     assert!(difference.relative <= tolerance(Path::Plain), "{difference:?}");
+}
+
+#[test]
+fn the_front_ends_agree() {
+    let device = device();
+    tch::manual_seed(3);
+    for (n_fft, hop, n_mels) in [(2048, 256, 128), (1024, 333, 64), (256, 64, 200), (4096, 1024, 7), (400, 160, 40)] {
+        let features = Features { clip_seconds: 0.73, n_fft, hop, n_mels, ..Features::default() };
+        let waveforms = Tensor::randn([3, features.samples() as i64], (Kind::Float, Device::Cpu));
+        let expected = FrontEnd::new(&features, Path::Plain, Device::Cpu).mels(&waveforms);
+        for path in [Path::Plain, Path::choose(Precision::Auto, device)] {
+            let mels = FrontEnd::new(&features, path, device).mels(&waveforms.to(device));
+            assert!(mels.to(Device::Cpu).allclose(&expected, 1e-4, 1e-4, false), "{path} with {n_fft}");
+        }
+    }
 }
 
 #[test]

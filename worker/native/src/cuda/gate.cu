@@ -182,9 +182,8 @@ KERNEL statistics(const Args args) {
       }
     }
   });
-  if (sum_over_block(sums)) {
-    EACH_VALUE(half, column) atomicAdd(args.sums + half * WIDTH + lane_channel() + column, double(sums(half, column)));
-  }
+  sum_over_block(sums);
+  if (team() == 0) atomicAdd(args.sums + reported_half() * WIDTH + reported_channel(), double(reported(sums, reported_half())));
 }
 
 KERNEL apply(const Args args) {
@@ -315,20 +314,15 @@ KERNEL backward(const Args args) {
     add_tap_sums((double*)args.rest + 2 * TAPS * WIDTH, 1, taps_alone);
   }
   sum_over_block(grad_bias);
-  if (sum_over_block(norm_sums)) {
-    EACH_COLUMN(column) {
-      const int channel = lane_channel() + column;
-      if (channel >= CHANNELS) break;
-      const Norm norm(args, channel);
-      const float alone = norm_sums(0, column);
-      const float by_normalised = (norm_sums(1, column) - norm.mean * alone) * norm.inverse_deviation;
-      atomicAdd(args.grad_sums + channel, double(alone));
-      atomicAdd(args.grad_sums + WIDTH + channel, double(by_normalised));
-      atomicAdd(args.grads.norm_bias + channel, alone);
-      atomicAdd(args.grads.norm_weight + channel, by_normalised);
-      atomicAdd(args.grads.bias + channel, grad_bias(0, column));
-    }
-  }
+  sum_over_block(norm_sums);
+  const int channel = reported_channel(), half = reported_half();
+  if (team() > 0 || channel >= CHANNELS) return;
+  const Norm norm(args, channel);
+  const float alone = reported(norm_sums, 0);
+  const float sum = half ? (reported(norm_sums, 1) - norm.mean * alone) * norm.inverse_deviation : alone;
+  atomicAdd(args.grad_sums + half * WIDTH + channel, double(sum));
+  atomicAdd((half ? args.grads.norm_weight : args.grads.norm_bias) + channel, sum);
+  if (!half) atomicAdd(args.grads.bias + channel, reported(grad_bias, 0));
 }
 
 KERNEL finish(const Args args) {

@@ -7,6 +7,8 @@ use crate::gate::{Args, Shape, Stage};
 /// A warp keeps its share of the gate's weights in registers, which sets this limit.
 pub const MAX_CHANNELS: i64 = 256;
 const TILE_POSITIONS: usize = 16;
+/// A team loads weights first and adds up sums last, which a single tile would not repay.
+const MIN_TILES: usize = 3;
 
 fn warps_per_team(shape: Shape) -> usize {
     shape.padded() / CHANNEL_GROUP as usize
@@ -49,7 +51,7 @@ pub unsafe fn run(stage: Stage, shape: Shape, args: &Args) {
     let windows = args.rows as usize * shape.time.div_ceil(shape.pool_time) * shape.mel.div_ceil(shape.pool_mel);
     let blocks = match stage {
         Stage::Finish if shape.recomputed => 1,
-        _ => kernel.resident_blocks.min(windows.div_ceil(TILE_POSITIONS * teams) as u32),
+        _ => kernel.resident_blocks.min(windows.div_ceil(TILE_POSITIONS * teams * MIN_TILES) as u32),
     };
     // SAFETY: by the caller's promise.
     unsafe { kernel.launch([blocks, 1], args) }

@@ -10,12 +10,13 @@ use cudarc::nvrtc::{result as nvrtc, sys as nvrtc_sys};
 use super::{device, stream};
 
 /// A source file and the constants that it is compiled with.
-#[derive(PartialEq, Eq, Hash)]
 pub(super) struct Program {
     pub name: &'static CStr,
     pub source: &'static str,
-    pub defines: Vec<(&'static str, usize)>,
+    pub defines: Defines,
 }
+
+type Defines = Vec<(&'static str, usize)>;
 
 /// A loaded function.
 #[derive(Clone, Copy)]
@@ -27,7 +28,7 @@ pub(super) struct Kernel {
 }
 
 thread_local! {
-    static MODULES: RefCell<HashMap<Program, sys::CUmodule>> = RefCell::default();
+    static MODULES: RefCell<HashMap<(&'static CStr, Defines), sys::CUmodule>> = RefCell::default();
     static KERNELS: RefCell<HashMap<(sys::CUmodule, &'static CStr), Kernel>> = RefCell::default();
 }
 
@@ -62,8 +63,8 @@ impl Program {
     /// The function called `name`, to be run with `threads` in a block. libtorch must have used the GPU on this thread.
     pub fn kernel(self, name: &'static CStr, threads: usize) -> Kernel {
         let module = MODULES.with_borrow_mut(|modules| {
-            *modules.entry(self).or_insert_with_key(|program| {
-                let cubin = program.compile(device::architecture());
+            *modules.entry((self.name, self.defines.clone())).or_insert_with(|| {
+                let cubin = self.compile(device::architecture());
                 // SAFETY: `cubin` is a whole image, which the driver copies.
                 unsafe { driver::module::load_data(cubin.as_ptr().cast()) }.expect("the GPU loads our kernels")
             })

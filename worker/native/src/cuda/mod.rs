@@ -4,11 +4,13 @@ mod device;
 pub(crate) mod dropout;
 pub(crate) mod gate;
 mod kernel;
+mod mels;
 pub(crate) mod recurrence;
 mod stream;
 
 pub(crate) use device::has_bf16;
 pub use device::{Gpu, free_bytes, gpus, peak_bytes};
+pub use mels::FusedMels;
 pub use stream::{Graph, Stream};
 
 #[cfg(test)]
@@ -32,6 +34,8 @@ mod tests {
             block(7, [1, 1], false),
             block(128, [1, 2], false),
             block(256, [2, 4], false),
+            mels::program(2048),
+            mels::program(1024),
             recurrence::program(6),
             recurrence::program(128),
         ];

@@ -66,7 +66,8 @@ struct Lane {
 
 // A vector for each of the block's rows, in shared memory.
 struct alignas(16) Vectors {
-  u32 pairs[4][PADDED / 2];
+  // The extra room puts neighbouring rows in different banks.
+  u32 pairs[4][PADDED / 2 + 16];
 
   DEVICE u32& of(const Lane& lane) { return pairs[lane.block_row][lane.unit / 2]; }
 };

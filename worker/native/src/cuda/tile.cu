@@ -164,12 +164,22 @@ DEVICE void sum_over_teams(Tile& tile) {
   }
 }
 
-// For a tile whose halves are two running sums by channel: totals them over the block, and says if this lane reports them.
-DEVICE bool sum_over_block(Tile& sums) {
+// For a tile whose halves are two running sums by channel: totals them over the block, into every lane of team 0.
+DEVICE void sum_over_block(Tile& sums) {
   for (int distance = 4; distance < 32; distance *= 2) {
     UNROLL for (int i = 0; i < 8; ++i) sums.values[i] += __shfl_xor_sync(~0u, sums.values[i], distance);
   }
   sum_over_teams(sums);
-  return team() == 0 && lane_row() == 0;
+}
+
+// The lanes share out those totals, one each. Atomic additions to one cache line queue up, so one instruction with
+// adjacent addresses is several times faster than one for each column.
+DEVICE int reported_half() { return lane_row() / 4; }
+DEVICE int reported_channel() { return lane_channel() + lane_row() % 4; }
+
+DEVICE float reported(Tile& sums, int wanted_half) {
+  float total = 0.0f;
+  EACH_VALUE(half, column) if (half == wanted_half && column == lane_row() % 4) total = sums(half, column);
+  return total;
 }
 

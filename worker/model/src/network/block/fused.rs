@@ -1,6 +1,6 @@
 //! The block as a library convolution and the fused kernels.
 
-use sedcoord_native::convolution::{self, Operand};
+use sedcoord_native::convolution::Convolution;
 use sedcoord_native::gate::{Gate, Norm, Source, Weights};
 use sedcoord_native::padded;
 use tch::{Kind, Tensor};
@@ -12,11 +12,11 @@ use crate::network::pass::{Pass, conformed};
 impl Block {
     pub(super) fn fused<'a>(&'a self, input: &Tensor, kind: Kind, pass: &mut Pass<'a>) -> Tensor {
         let weight = pass.value(&self.convolution_weight);
-        let (source, operands) = if self.index == 0 {
+        let (source, convolution) = if self.index == 0 {
             (Source::Recomputed { input: input.contiguous(), weight }, None)
         } else {
-            let (input, filter) = (conformed(input, padded(self.inputs), kind), self.filter(&weight, kind));
-            (Source::Stored(convolution::forward(&input, &filter)), Some((input, filter)))
+            let convolution = Convolution::new(&conformed(input, padded(self.inputs), kind), &weight);
+            (Source::Stored(convolution.output()), Some(convolution))
         };
         let gate = Gate {
             source,
@@ -47,14 +47,12 @@ impl Block {
             collective.sum(&mut partial.sums);
             let grad = gate.finish(&sums, partial);
             drop(gate);
-            let Some((input, filter)) = operands else {
+            let Some(convolution) = convolution else {
                 gradients.of(&self.convolution_weight).copy_(&grad);
                 return None;
             };
-            gradients.set_later(&self.convolution_weight, [&grad, &input, &filter], |[grad, input, filter]| {
-                self.weight_within(&convolution::backward(grad, input, filter, Operand::Weight))
-            });
-            Some(convolution::backward(&grad, &input, &filter, Operand::Input))
+            gradients.set_later(&self.convolution_weight, [&grad, &convolution.input], |[grad, _]| convolution.grad_weight(grad));
+            Some(convolution.grad_input(&grad))
         });
         output
     }
@@ -66,19 +64,5 @@ impl Block {
             weight: tensor(&self.gate_weight),
             bias: tensor(&self.gate_bias),
         }
-    }
-
-    /// The convolution's weight with padded channels, channels last.
-    fn filter(&self, weight: &Tensor, kind: Kind) -> Tensor {
-        let mut filter = Tensor::empty([padded(self.channels), 3, 3, padded(self.inputs)], (kind, weight.device()));
-        if filter.numel() > weight.numel() {
-            let _ = filter.zero_();
-        }
-        self.weight_within(&filter).copy_(weight);
-        filter
-    }
-
-    fn weight_within(&self, filter: &Tensor) -> Tensor {
-        filter.narrow(0, 0, self.channels).narrow(3, 0, self.inputs).permute([0, 3, 1, 2])
     }
 }

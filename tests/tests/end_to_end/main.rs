@@ -1,0 +1,5 @@
+//! The whole product, used as a researcher uses it.
+
+mod bad_input;
+mod cluster;
+mod jobs;
