@@ -52,6 +52,8 @@ pub struct Plan {
     jobs: Vec<Job>,
     /// For each trial. Trials with the same data settings share one.
     inspections: Vec<String>,
+    /// For each trial, so that its many tasks do not each serialise them.
+    settings_json: Vec<String>,
     jobs_by_train: HashMap<String, Vec<usize>>,
     asked: HashSet<String>,
     /// Asked for, and not settled.
@@ -71,6 +73,7 @@ impl Plan {
         Self {
             jobs: jobs.collect(),
             inspections: sweep.trials().iter().map(inspection).collect(),
+            settings_json: sweep.trials().iter().map(|trial| json!(trial.settings).to_string()).collect(),
             record,
             sweep,
             jobs_by_train: HashMap::new(),
@@ -81,11 +84,11 @@ impl Plan {
 
     /// The first tasks: an inspection of each distinct data setting.
     pub fn begin(&mut self) -> Vec<Task> {
-        let inspect = |(trial, id): (&Trial, &String)| Task {
+        let inspect = |(index, (trial, id)): (usize, (&Trial, &String))| Task {
             needs: Some(Needs { host_only: true, model_group: None }),
-            ..self.task(id, format!("inspect {}", trial.variant), trial, Kind::Inspect(InspectSpec {}))
+            ..self.task(id, format!("inspect {}", trial.variant), index, Kind::Inspect(InspectSpec {}))
         };
-        let tasks = self.sweep.trials().iter().zip(&self.inspections).map(inspect).collect();
+        let tasks = self.sweep.trials().iter().zip(&self.inspections).enumerate().map(inspect).collect();
         self.ask(tasks)
     }
 
@@ -202,11 +205,11 @@ impl Plan {
                 inputs: vec![self.manifest(job)],
                 needs: Some(Needs { host_only: false, model_group: Some(self.meter_group()) }),
                 priority: FOLLOW_UP_PRIORITY,
-                ..self.task(&ids.meter, meter_label, trial, Kind::Meter(MeterSpec {}))
+                ..self.task(&ids.meter, meter_label, job.trial, Kind::Meter(MeterSpec {}))
             },
             Task {
                 inputs: vec![self.manifest(job)],
-                ..self.task(&ids.train, format!("train {}", self.job_name(job)), trial, train)
+                ..self.task(&ids.train, format!("train {}", self.job_name(job)), job.trial, train)
             },
         ]
     }
@@ -218,12 +221,7 @@ impl Plan {
             Task {
                 inputs: vec![self.manifest(job), Input { task: ids.train.clone(), name: MODEL.into() }],
                 priority: FOLLOW_UP_PRIORITY,
-                ..self.task(
-                    id,
-                    label,
-                    self.trial(job),
-                    Kind::Evaluate(EvaluateSpec { test_set: set.clone() }),
-                )
+                ..self.task(id, label, job.trial, Kind::Evaluate(EvaluateSpec { test_set: set.clone() }))
             }
         };
         ids.evaluations.iter().map(evaluate).collect()
@@ -233,8 +231,8 @@ impl Plan {
         Input { task: self.inspections[job.trial].clone(), name: MANIFEST.into() }
     }
 
-    fn task(&self, id: &str, label: String, trial: &Trial, kind: Kind) -> Task {
-        let settings_json = serde_json::to_string(&trial.settings).expect("settings are plain data");
+    fn task(&self, id: &str, label: String, trial: usize, kind: Kind) -> Task {
+        let settings_json = self.settings_json[trial].clone();
         Task {
             id: id.to_owned(),
             label,
