@@ -117,8 +117,10 @@ impl Settings {
         require("train.lr", train.lr > 0.0 && train.lr.is_finite(), || {
             format!("must be a finite number above 0, not {}", train.lr)
         })?;
-        require("train.devices", train.devices == 1, || {
-            "must be 1: this version trains a job on one device".into()
+        within("train.devices", train.devices, 1..=256)?;
+        let rows: usize = train.batch.iter().sum();
+        require("train.devices", train.devices as usize <= rows, || {
+            format!("is {}, but `train.batch` has only {rows} rows to divide among them", train.devices)
         })?;
         within("train.ema_decay", train.ema_decay, 0.0..=1.0)?;
         within("train.consistency_weight", train.consistency_weight, 0.0..=10_000.0)?;

@@ -106,6 +106,8 @@ impl Attempt {
             cache_dir: self.host.cache.to_string_lossy().into(),
             input_dir: input.to_string_lossy().into(),
             output_dir: output.to_string_lossy().into(),
+            gloo: self.slot.gpu_uuid.is_none(),
+            ..RankOrder::default()
         }
     }
 
@@ -147,7 +149,7 @@ impl Attempt {
                 }
                 Some(Ok(Some(Kind::Done(result)))) => break Some(End::Result(result)),
                 Some(Ok(Some(Kind::Failed(failure)))) => break Some(End::Failure(failure)),
-                Some(Ok(None) | Err(_)) => {
+                Some(Ok(None | Some(Kind::Listening(_))) | Err(_)) => {
                     break Some(machine_failure("the task's process sent a garbled message"));
                 }
                 None => break None,
