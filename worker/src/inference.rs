@@ -1,6 +1,6 @@
 //! Runs a network over the cached features of a set.
 
-use sedcoord_model::{Crnn, Mels, Path, Weights, scaled};
+use sedcoord_model::{Crnn, Path, Rows, Weights, scaled};
 use sedcoord_sweep::Settings;
 use tch::{Device, Kind, Tensor};
 
@@ -41,7 +41,7 @@ impl Engine {
     }
 
     /// `progress` gets the windows done and their total.
-    pub fn infer(&self, weights: &Weights, mels: &Mels, mut progress: impl FnMut(u64, u64)) -> Output {
+    pub fn infer(&self, weights: &Weights, mels: &Rows, mut progress: impl FnMut(u64, u64)) -> Output {
         if mels.is_empty() {
             return Output::default();
         }

@@ -13,6 +13,7 @@
 
 mod data;
 mod document;
+mod embedding;
 mod error;
 mod extractor;
 mod geometry;
@@ -25,6 +26,7 @@ mod sweep;
 mod validate;
 
 pub use data::{Data, Missing, Source};
+pub use embedding::Fusion;
 pub use error::Error;
 pub use extractor::{Extractor, ExtractorKind, Tap, Vector};
 pub use geometry::Geometry;

@@ -210,11 +210,13 @@ pub struct Augment {
     pub mixup_probability: f64,
     /// Mixing weights are drawn from Beta(alpha, alpha).
     pub mixup_alpha: f64,
+    /// Mix embeddings as their features are mixed. The recipe leaves them alone.
+    pub mixup_embeddings: bool,
 }
 
 impl Default for Augment {
     fn default() -> Self {
-        Self { mixup: Mixup::Soft, mixup_probability: 0.5, mixup_alpha: 0.2 }
+        Self { mixup: Mixup::Soft, mixup_probability: 0.5, mixup_alpha: 0.2, mixup_embeddings: false }
     }
 }
 

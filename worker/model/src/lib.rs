@@ -4,15 +4,17 @@
 //! Failures of libtorch or of the device are panics, as they are in `tch`.
 
 mod collective;
+mod embedding;
 mod input;
-mod mels;
 mod network;
 mod path;
+mod rows;
 pub mod self_check;
 pub mod training;
 
 pub use collective::{Alone, Collective};
+pub use embedding::{EmbeddingShape, aligned};
 pub use input::{FrontEnd, scaled};
-pub use mels::Mels;
-pub use network::{Crnn, Prediction, Weights};
+pub use network::{Crnn, Input, Prediction, Sizes, Weights};
 pub use path::Path;
+pub use rows::{RowSource, Rows};

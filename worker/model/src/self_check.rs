@@ -5,7 +5,7 @@ use sedcoord_sweep::Settings;
 use tch::{Device, Kind, Tensor};
 
 use crate::training::{Examples, Losses, Schedule, State, Trainer};
-use crate::{Alone, Crnn, Mels, Path, scaled};
+use crate::{Alone, Crnn, Input, Path, Rows, Sizes, scaled};
 
 /// The second and third are replays, where the step is recorded.
 const STEPS: u32 = 3;
@@ -18,16 +18,19 @@ const SMALLEST_GRADIENT: f64 = 2e-3;
 /// Likewise, an untrained network's tags can lie as close to a half as chance has it.
 const SMALLEST_TAG_MARGIN: f64 = 0.02;
 
-/// Random mel features and targets, for checks and benchmarks.
+/// Random mel features, embeddings and targets, for checks and benchmarks.
 pub struct RandomExamples {
     mels: Vec<f32>,
     size: [usize; 2],
+    /// With the size of a row.
+    embeddings: Option<(Vec<f32>, [usize; 2])>,
     targets: Tensor,
 }
 
 impl RandomExamples {
     /// Loudness varies over frames and bands, as it does in real sound.
-    pub fn new(settings: &Settings, classes: usize, count: usize) -> RandomExamples {
+    pub fn new(settings: &Settings, sizes: impl Into<Sizes>, count: usize) -> RandomExamples {
+        let Sizes { classes, embedding } = sizes.into();
         let (key, frames, bands) = (Key(0), settings.features.frames(), settings.features.n_mels);
         let mel = |index: usize| {
             let (row, frame, band) = (index / (frames * bands), index / bands, index % bands);
@@ -38,7 +41,12 @@ impl RandomExamples {
         let targets: Vec<f32> = (0..count * output_frames * classes)
             .map(|index| f32::from(key.at(3).at((index / (8 * classes) * classes + index % classes) as u64).uniform() < 0.2))
             .collect();
+        let embeddings = embedding.map(|shape| shape.aligned_size(output_frames)).map(|size| {
+            let value = |index| (2.0 * key.at(4).at(index as u64).uniform() - 1.0) as f32;
+            ((0..count * size[0] * size[1]).map(value).collect(), size)
+        });
         RandomExamples {
+            embeddings,
             mels: (0..count * frames * bands).map(mel).collect(),
             size: [frames, bands],
             targets: Tensor::from_slice(&targets).view([count as i64, -1, classes as i64]),
@@ -47,8 +55,11 @@ impl RandomExamples {
 
     /// Ready for a trainer.
     pub fn on(&self, device: Device) -> Examples<'_> {
-        let rows = self.mels.chunks(self.size[0] * self.size[1]).collect();
-        Examples { mels: Mels::new(rows, self.size, device), targets: self.targets.to(device) }
+        Examples {
+            mels: Rows::of_values(&self.mels, self.size, device),
+            embeddings: self.embeddings.as_ref().map(|(values, size)| Rows::of_values(values, *size, device)),
+            targets: self.targets.to(device),
+        }
     }
 }
 
@@ -74,11 +85,11 @@ pub struct Difference {
 impl Results {
     /// Trains on changing inputs, with dropout and mixup as set. The learning rate is 0: Adam would turn rounding in the
     /// smallest gradients into whole steps, and the paths would drift apart although both are right.
-    pub fn of(settings: &Settings, classes: usize, path: Path, device: Device) -> Results {
-        let mut settings = settings.clone();
+    pub fn of(settings: &Settings, sizes: impl Into<Sizes>, path: Path, device: Device) -> Results {
+        let (mut settings, sizes) = (settings.clone(), sizes.into());
         (settings.train.lr, settings.train.warmup_epochs, settings.train.steps_per_epoch) = (0.0, 0, Some(STEPS));
         let pools = settings.train.batch.map(|share| share * STEPS as usize);
-        let (network, random) = (Crnn::new(&settings, classes), RandomExamples::new(&settings, classes, pools.iter().sum()));
+        let (network, random) = (Crnn::new(&settings, sizes), RandomExamples::new(&settings, sizes, pools.iter().sum()));
         let examples = random.on(device);
         let state = State { teacher: network.start(2, device), ..State::start(&network, 1, device) };
         let mut trainer = Trainer::new(&network, &settings, path, state, &examples, &Alone);
@@ -100,10 +111,10 @@ impl Results {
                 add(format!("the gradient of {name} in step {step}"), &gradient, least_scale);
             }
         }
-        let mut mels = examples.mels.buffer(2);
-        examples.mels.gather(&Tensor::from_slice(&[0i64, 1]).to(examples.mels.index_device()), &mut mels);
+        let first_two = |rows: &Rows| rows.select(&Tensor::arange(2, (Kind::Int64, rows.index_device())));
         for (who, weights) in [("student", &trainer.state().student), ("teacher", &trainer.state().teacher)] {
-            let prediction = network.predict(weights, path, &scaled(&mels));
+            let input = Input { features: scaled(&first_two(&examples.mels)), embeddings: examples.embeddings.as_ref().map(first_two) };
+            let prediction = network.predict(weights, path, input);
             add(format!("the {who}'s running statistics"), &weights.statistics, 0.0);
             add(format!("the {who}'s frame scores"), &(prediction.strong - 0.5), 0.0);
             add(format!("the {who}'s tags"), &(prediction.weak - 0.5), SMALLEST_TAG_MARGIN);
@@ -130,14 +141,17 @@ pub fn tolerance(path: Path) -> f64 {
 }
 
 /// Checks `path` with the network of `settings`, on a small batch. The error says what disagreed.
-pub fn run(settings: &Settings, classes: usize, path: Path, device: Device) -> Result<Difference, String> {
-    let mut settings = settings.clone();
+pub fn run(settings: &Settings, sizes: impl Into<Sizes>, path: Path, device: Device) -> Result<Difference, String> {
+    let (mut settings, mut sizes) = (settings.clone(), sizes.into());
     settings.train.batch = BATCH;
     if device == Device::Cpu {
         let geometry = settings.geometry();
         settings.features.clip_seconds = geometry.seconds(geometry.samples.min(CPU_FRAMES * geometry.frame_samples()));
+        if let Some(shape) = &mut sizes.embedding {
+            shape.steps = shape.steps.min(CPU_FRAMES);
+        }
     }
-    let [tuned, plain] = [path, Path::Plain].map(|path| Results::of(&settings, classes, path, device));
+    let [tuned, plain] = [path, Path::Plain].map(|path| Results::of(&settings, sizes, path, device));
     let difference = tuned.difference_from(&plain);
     if difference.relative <= tolerance(path) {
         return Ok(difference);

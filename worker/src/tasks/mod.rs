@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
 use sedcoord_data::{Manifest, Set};
-use sedcoord_model::Mels;
+use sedcoord_model::Rows;
 use sedcoord_native::runtime;
 use sedcoord_proto::task_result::Kind as Outcome;
 use sedcoord_proto::task_spec::Kind;
@@ -81,8 +81,8 @@ impl Context {
     }
 
     /// The windows of `sets`, one set after another, made available to the device.
-    fn on_device<'a>(&self, sets: &'a [sedcoord_cache::Mels]) -> Mels<'a> {
-        let rows = sets.iter().flat_map(|set| (0..set.len()).map(|window| set.row(window))).collect();
-        Mels::new(rows, [self.settings.features.frames(), self.settings.features.n_mels], self.device)
+    fn on_device<'a>(&self, sets: &'a [sedcoord_cache::Mels]) -> Rows<'a> {
+        let rows: Vec<_> = sets.iter().flat_map(|set| (0..set.len()).map(|window| set.row(window))).collect();
+        Rows::new(rows, [self.settings.features.frames(), self.settings.features.n_mels], tch::Kind::Float, self.device)
     }
 }

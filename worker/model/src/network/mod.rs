@@ -1,12 +1,14 @@
-//! The CRNN: convolution blocks, a bidirectional GRU and two heads.
+//! The CRNN: convolution blocks, perhaps an embedding's fusion, a bidirectional GRU and two heads.
 
 mod block;
+mod fusion;
 mod gru;
 mod heads;
 mod layout;
 pub(crate) mod pass;
 
 use block::Block;
+use fusion::FusionLayer;
 use gru::GruLayer;
 pub use heads::Prediction;
 use heads::{Heads, Trace};
@@ -16,16 +18,46 @@ use sedcoord_native::random::Key;
 use sedcoord_sweep::Settings;
 use tch::{Device, Tensor};
 
-use crate::{Alone, Path};
+use crate::{Alone, EmbeddingShape, Path};
 
 /// The network's structure. Student and teacher are two sets of [`Weights`] for one of these.
 pub struct Crnn {
     blocks: Vec<Block>,
+    fusion: Option<FusionLayer>,
     recurrent: Vec<GruLayer>,
     heads: Heads,
     parameters: Layout,
     statistics: Layout,
     input_size: [i64; 2],
+}
+
+/// The sizes that the data and the extractor decide. A number of classes alone stands for a network with no embedding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sizes {
+    /// Outputs for each frame.
+    pub classes: usize,
+    /// The embedding that is fused, if any.
+    pub embedding: Option<EmbeddingShape>,
+}
+
+impl From<usize> for Sizes {
+    fn from(classes: usize) -> Sizes {
+        Sizes { classes, embedding: None }
+    }
+}
+
+/// A batch of windows. Features alone stand for one with no embeddings.
+pub struct Input {
+    /// [`scaled`](crate::scaled) features `[rows, frames, mels]`.
+    pub features: Tensor,
+    /// [`aligned`](crate::aligned) embeddings of any float type, if the network fuses them.
+    pub embeddings: Option<Tensor>,
+}
+
+impl From<&Tensor> for Input {
+    fn from(features: &Tensor) -> Input {
+        Input { features: features.shallow_clone(), embeddings: None }
+    }
 }
 
 /// Two flat float32 buffers.
@@ -50,18 +82,20 @@ impl Weights {
 
 impl Crnn {
     /// For `settings` that have been validated.
-    pub fn new(settings: &Settings, classes: usize) -> Crnn {
+    pub fn new(settings: &Settings, sizes: impl Into<Sizes>) -> Crnn {
+        let Sizes { classes, embedding } = sizes.into();
         let (model, mut parameters, mut statistics) = (&settings.model, Layout::default(), Layout::default());
         let blocks: Vec<Block> = (settings.pooling().into_iter().enumerate())
             .map(|(index, pool)| Block::new(model, index, pool, &mut parameters, &mut statistics))
             .collect();
         let (channels, hidden) = (model.channels[blocks.len() - 1] as i64, model.gru_hidden as i64);
+        let fusion = embedding.map(|shape| FusionLayer::new(shape, channels, &mut parameters));
         let recurrent = (0..model.gru_layers)
             .map(|layer| GruLayer::new(layer, if layer == 0 { channels } else { 2 * hidden }, hidden, &mut parameters))
             .collect();
         let heads = Heads::new(blocks.len(), model.dropout, 2 * hidden, classes as i64, &mut parameters);
         let input_size = [settings.features.frames() as i64, settings.features.n_mels as i64];
-        Crnn { blocks, recurrent, heads, parameters, statistics, input_size }
+        Crnn { blocks, fusion, recurrent, heads, parameters, statistics, input_size }
     }
 
     /// Untrained weights.
@@ -87,20 +121,22 @@ impl Crnn {
             (total + macs, size)
         });
         let per_frame = self.recurrent.iter().map(GruLayer::macs_per_frame).sum::<i64>() + self.heads.macs_per_frame();
-        (convolutional + frames * per_frame) as u64
+        let fusion = self.fusion.as_ref().map_or(0, |fusion| fusion.macs(frames));
+        (convolutional + fusion + frames * per_frame) as u64
     }
 
-    /// Evaluates [`scaled`](crate::scaled) features `[rows, frames, mels]`. A row's result does not depend on the others.
-    pub fn predict(&self, weights: &Weights, path: Path, features: &Tensor) -> Prediction {
-        self.forward(features, &mut Pass { path, weights, training: None, tape: None }).0
+    /// Evaluates a batch. A row's result does not depend on the others.
+    pub fn predict(&self, weights: &Weights, path: Path, input: impl Into<Input>) -> Prediction {
+        self.forward(&input.into(), &mut Pass { path, weights, training: None, tape: None }).0
     }
 
     /// Like [`Crnn::predict`], but with the dropout masks of `seed` and the statistics of these rows, which also move
     /// the running ones.
-    pub fn predict_as_in_training(&self, weights: &Weights, path: Path, features: &Tensor, seed: u64) -> Prediction {
-        let (key, rows) = (Tensor::from_slice(&[seed as i64]).to(features.device()), features.size()[0]);
+    pub fn predict_as_in_training(&self, weights: &Weights, path: Path, input: impl Into<Input>, seed: u64) -> Prediction {
+        let input = input.into();
+        let (key, rows) = (Tensor::from_slice(&[seed as i64]).to(input.features.device()), input.features.size()[0]);
         let training = Training { collective: &Alone, key: &key, network: 0, rows: 0..rows, batch_rows: rows };
-        self.forward(features, &mut Pass { path, weights, training: Some(training), tape: None }).0
+        self.forward(&input, &mut Pass { path, weights, training: Some(training), tape: None }).0
     }
 
     /// Whether every layer has a fused kernel on this path and device.
@@ -110,10 +146,15 @@ impl Crnn {
             && self.recurrent.iter().all(|layer| layer.is_fusable(device))
     }
 
-    pub(crate) fn forward<'a>(&'a self, features: &Tensor, pass: &mut Pass<'a>) -> (Prediction, Trace<'a>) {
-        let convolved = self.blocks.iter().fold(features.unsqueeze(3), |input, block| block.forward(&input, pass));
+    pub(crate) fn forward<'a>(&'a self, input: &Input, pass: &mut Pass<'a>) -> (Prediction, Trace<'a>) {
+        let convolved = self.blocks.iter().fold(input.features.unsqueeze(3), |input, block| block.forward(&input, pass));
         pass.record(|grad, _| Some(grad.unsqueeze(2)));
-        let hidden = self.recurrent.iter().fold(convolved.squeeze_dim(2), |input, layer| layer.forward(&input, pass));
+        let frames = match (&self.fusion, &input.embeddings) {
+            (Some(fusion), Some(embeddings)) => fusion.forward(&convolved.squeeze_dim(2), embeddings, pass),
+            (None, None) => convolved.squeeze_dim(2),
+            _ => panic!("a network gets embeddings if, and only if, it fuses them"),
+        };
+        let hidden = self.recurrent.iter().fold(frames, |input, layer| layer.forward(&input, pass));
         self.heads.forward(&hidden, pass)
     }
 }

@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 
-use sedcoord_sweep::Mixup;
+use sedcoord_sweep::{Augment, Mixup};
 use tch::{Kind, Tensor};
 
 use super::{Adam, Plan};
-use crate::{Mels, scaled};
+use crate::{Input, Rows, scaled};
 
 /// What a job trains on: the strong pool, then the weak, then the unlabeled.
 pub struct Examples<'a> {
     /// Of every example.
-    pub mels: Mels<'a>,
+    pub mels: Rows<'a>,
+    /// Of every example, if the network fuses them.
+    pub embeddings: Option<Rows<'a>>,
     /// Float32 `[strong and weak examples, frames, classes]`, on the device. A clip's tags fill all of its frames.
     pub targets: Tensor,
 }
@@ -24,6 +26,8 @@ pub(super) struct Batch {
     mixup: Mixup,
     /// Of each row, then of each labelled row's partner.
     mels: Tensor,
+    /// Of each row and, if they are mixed, of each labelled row's partner.
+    embeddings: Option<Tensor>,
     /// Of each labelled row, then of its partner.
     targets: Tensor,
     /// The step's key, then the examples in `targets`.
@@ -45,22 +49,25 @@ const RATES: i64 = 4;
 /// Plans, a row each, copied to the device together so that no step waits for the host.
 pub(super) struct Uploaded {
     mel_examples: Tensor,
+    embedding_examples: Option<Tensor>,
     integers: Tensor,
     reals: Tensor,
 }
 
 impl Batch {
-    pub fn new(shares: [usize; 3], rows: Range<usize>, mixup: Mixup, examples: &Examples) -> Batch {
+    pub fn new(shares: [usize; 3], rows: Range<usize>, augment: &Augment, examples: &Examples) -> Batch {
         let labelled = (rows.end.min(shares[0] + shares[1])).saturating_sub(rows.start);
         let (size, device) = (examples.targets.size(), examples.targets.device());
+        let embedded = rows.len() + if augment.mixup_embeddings { labelled } else { 0 };
         Batch {
             mels: examples.mels.buffer(rows.len() + labelled),
+            embeddings: examples.embeddings.as_ref().map(|embeddings| embeddings.buffer(embedded)),
             targets: Tensor::empty([2 * labelled as i64, size[1], size[2]], (Kind::Float, device)),
             integers: Tensor::empty([1 + 2 * labelled as i64], (Kind::Int64, device)),
             reals: Tensor::empty([RATES + 3 * labelled as i64], (Kind::Float, device)),
             shares,
             rows,
-            mixup,
+            mixup: augment.mixup,
         }
     }
 
@@ -88,8 +95,12 @@ impl Batch {
             reals.extend(rates.iter().chain(weights.as_flattened()).map(|&real| real as f32));
         }
         let (steps, device) = ([plans.len() as i64, -1], self.mels.device());
+        let mel_examples = Tensor::from_slice::<i64>(&mel_examples).view(steps);
+        let embedding_examples = (examples.embeddings.as_ref().zip(self.embeddings.as_ref()))
+            .map(|(rows, buffer)| mel_examples.narrow(1, 0, buffer.size()[0]).contiguous().to(rows.index_device()));
         Uploaded {
-            mel_examples: Tensor::from_slice::<i64>(&mel_examples).view(steps).to(examples.mels.index_device()),
+            mel_examples: mel_examples.to(examples.mels.index_device()),
+            embedding_examples,
             integers: Tensor::from_slice(&integers).view(steps).to(device),
             reals: Tensor::from_slice(&reals).view(steps).to(device),
         }
@@ -109,6 +120,12 @@ impl Batch {
         self.integers.copy_(&uploaded.integers.get(step));
         self.reals.copy_(&uploaded.reals.get(step));
         examples.mels.gather(&uploaded.mel_examples.get(step), &mut self.mels);
+        if let (Some(rows), Some(indices), Some(buffer)) = (&examples.embeddings, &uploaded.embedding_examples, &mut self.embeddings) {
+            rows.gather(&indices.get(step), buffer);
+            if step + 1 < indices.size()[0] {
+                rows.announce(&indices.get(step + 1));
+            }
+        }
         let _ = examples.targets.index_select_out(&self.targets, 0, &self.integers.slice(0, 1, None, 1));
     }
 
@@ -126,10 +143,19 @@ impl Batch {
     }
 
     /// The network's input. Mixing happens in place and on linear magnitudes, so this is called once for each load.
-    pub fn features(&self) -> Tensor {
-        let (rows, labelled) = (self.rows.len() as i64, self.labelled());
-        let _ = self.mels.narrow(0, 0, labelled).lerp_tensor_(&self.mels.narrow(0, rows, labelled), &self.weights(0));
-        scaled(&self.mels.narrow(0, 0, rows))
+    pub fn features(&self) -> Input {
+        Input { features: scaled(&self.mixed(&self.mels)), embeddings: self.embeddings.as_ref().map(|buffer| self.mixed(buffer)) }
+    }
+
+    /// This rank's rows of `buffer`, mixed with the partners that follow them, if any do.
+    fn mixed(&self, buffer: &Tensor) -> Tensor {
+        let rows = self.rows.len() as i64;
+        let partners = buffer.size()[0] - rows;
+        if partners > 0 {
+            let weights = self.weights(0).to_kind(buffer.kind());
+            let _ = buffer.narrow(0, 0, partners).lerp_tensor_(&buffer.narrow(0, rows, partners), &weights);
+        }
+        buffer.narrow(0, 0, rows)
     }
 
     /// The labelled rows' mixed targets.

@@ -93,7 +93,7 @@ impl Schedule {
     }
 
     fn mixes(&self, key: Key) -> Option<[Mix; 2]> {
-        let Augment { mixup, mixup_probability, mixup_alpha: alpha } = self.augment;
+        let Augment { mixup, mixup_probability, mixup_alpha: alpha, .. } = self.augment;
         (mixup != Mixup::Off && key.named("on").uniform() < mixup_probability).then(|| {
             [0, 1].map(|group| Mix {
                 own: key.named("weight").at(group as u64).uniform().inv_inc_beta(alpha, alpha, alpha.ln_beta(alpha)),

@@ -42,7 +42,7 @@ impl<'a> Trainer<'a> {
             path,
             collective,
             side: recordable.then(|| Stream::new(false)),
-            batch: Batch::new(shares, collective.rows(shares.iter().sum()), settings.augment.mixup, examples),
+            batch: Batch::new(shares, collective.rows(shares.iter().sum()), &settings.augment, examples),
             gradients: state.student.parameters.zeros_like(),
             loss_sums: Tensor::zeros([4], (Kind::Double, device)),
             state,

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use sedcoord_model::training::{Examples, Mix, Plan, Schedule, State, Trainer};
-use sedcoord_model::{Alone, Crnn, FrontEnd, Mels, Prediction, Weights, scaled};
+use sedcoord_model::{Alone, Crnn, EmbeddingShape, FrontEnd, Input, Prediction, Rows, Sizes, Weights, aligned, scaled};
 use sedcoord_native::elements;
 use sedcoord_native::random::Key;
-use sedcoord_sweep::Settings;
+use sedcoord_sweep::{Fusion, Settings};
 use tch::{Device, Kind, Tensor};
 
 use crate::{device, float32_paths};
@@ -56,12 +56,23 @@ fn filled(network: &Crnn, salt: &str, device: Device) -> Weights {
             _ if name.starts_with("cnn.cnn.conv") || name.starts_with("dense") => (0.0, 2.0 * unit),
             _ => (0.0, unit),
         };
-        let key = Key::of_text(&format!("{salt}:{name}"));
-        let value = |index| (centre + scale * ((key.at(index).0 >> 40) as f64 / f64::from(1 << 23) - 1.0)) as f32;
-        let values: Vec<f32> = (0..tensor.numel() as u64).map(value).collect();
-        tensor.copy_(&Tensor::from_slice(&values).view_as(&tensor));
+        tensor.copy_(&by_rule(&format!("{salt}:{name}"), &tensor.size(), centre, scale));
     }
     weights
+}
+
+fn by_rule(salted_name: &str, size: &[i64], centre: f64, scale: f64) -> Tensor {
+    let key = Key::of_text(salted_name);
+    let value = |index| (centre + scale * ((key.at(index).0 >> 40) as f64 / f64::from(1 << 23) - 1.0)) as f32;
+    let values: Vec<f32> = (0..size.iter().product::<i64>() as u64).map(value).collect();
+    Tensor::from_slice(&values).view(size)
+}
+
+/// The reference's embeddings of `rows` clips, as the network reads them.
+fn embeddings(EmbeddingShape { fusion, width, steps }: EmbeddingShape, rows: i64, device: Device) -> Tensor {
+    let size = [rows, width as i64, steps as i64];
+    let size = if fusion == Fusion::Global { &size[..2] } else { &size };
+    aligned(&by_rule("golden:input.embedding", size, 0.0, 1.0).to(device), fusion, 156)
 }
 
 fn named(network: &Crnn, weights: &Weights, wanted: &str) -> Tensor {
@@ -105,6 +116,23 @@ fn the_network_matches() {
     }
 }
 
+#[test]
+#[ignore = "needs ../shared"]
+fn every_fusion_matches() {
+    let (device, golden) = (device(), Golden::load("crnn"));
+    let features = Golden::load("features").0["scaled"].transpose(1, 2).to(device);
+    let sequences = [Fusion::Frame, Fusion::Pool1d, Fusion::Interpolate].map(|fusion| [(fusion, 2048, 125), (fusion, 768, 1214)]);
+    for (fusion, width, steps) in [(Fusion::Global, 2048, 1), (Fusion::Global, 527, 1)].into_iter().chain(sequences.concat()) {
+        let (shape, case) = (EmbeddingShape { fusion, width, steps }, format!("{fusion:?}{width}").to_lowercase());
+        let network = Crnn::new(&Settings::default(), Sizes { classes: 10, embedding: Some(shape) });
+        let weights = filled(&network, "golden", device);
+        for path in float32_paths(device) {
+            let input = Input { features: features.shallow_clone(), embeddings: Some(embeddings(shape, 2, device)) };
+            golden.expect_prediction(&case, &network.predict(&weights, path, input), 5e-5);
+        }
+    }
+}
+
 /// The reference's three steps: each on all eight clips, with fixed mixup.
 fn plans(golden: &Golden, settings: &Settings) -> Vec<Plan> {
     let schedule = Schedule::new(settings, 0, [3, 3, 2]);
@@ -135,17 +163,32 @@ fn expect_first_gradients(golden: &Golden, network: &Crnn, gradients: &Tensor) {
 #[test]
 #[ignore = "needs ../shared"]
 fn three_training_steps_match() {
-    let (device, golden, inputs) = (device(), Golden::load("train_plain"), Golden::load("features"));
+    expect_training("train_plain", None);
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn three_training_steps_with_a_global_embedding_match() {
+    expect_training("train_global2048", Some(EmbeddingShape { fusion: Fusion::Global, width: 2048, steps: 1 }));
+}
+
+fn expect_training(case: &str, embedding: Option<EmbeddingShape>) {
+    let (device, golden, inputs) = (device(), Golden::load(case), Golden::load("features"));
     let mut settings = Settings::default();
     (settings.model.dropout, settings.train.batch) = (0.0, [3, 3, 2]);
     (settings.train.warmup_epochs, settings.train.ema_decay) = (4, 0.7);
-    let (network, mels) = (Crnn::new(&settings, 10), mels(device).to(Device::Cpu));
+    let (network, mels) = (Crnn::new(&settings, Sizes { classes: 10, embedding }), mels(device).to(Device::Cpu));
+    let embedded = embedding.map(|shape| (embeddings(shape, 8, Device::Cpu).contiguous(), shape.aligned_size(156)));
     let tags = inputs.0["labels_weak"].unsqueeze(1).expand([-1, 156, -1], false);
     let examples = Examples {
-        mels: Mels::new(elements(&mels).chunks(626 * 128).collect(), [626, 128], device),
+        mels: Rows::of_values(elements(&mels), [626, 128], device),
+        embeddings: embedded.as_ref().map(|(values, size)| Rows::of_values(elements(values), *size, device)),
         targets: Tensor::cat(&[inputs.0["labels_strong"].transpose(1, 2), tags], 0).to_kind(Kind::Float).to(device),
     };
-    let features = inputs.0["scaled"].transpose(1, 2).to(device);
+    let input = || Input {
+        features: inputs.0["scaled"].transpose(1, 2).to(device),
+        embeddings: embedding.map(|shape| embeddings(shape, 2, device)),
+    };
 
     for path in float32_paths(device) {
         let [student, teacher] = ["golden", "golden-teacher"].map(|salt| filled(&network, salt, device));
@@ -175,8 +218,8 @@ fn three_training_steps_match() {
                 expect(&format!("cnn.cnn.batchnorm{block}.running_var"), 0.0, 1e-2);
                 expect(&format!("cnn.cnn.batchnorm{block}.running_mean"), 1e-2, 0.0);
             }
-            golden.expect_prediction(&format!("{who}.eval"), &network.predict(weights, path, &features), loose);
-            golden.expect_prediction(&format!("{who}.train"), &network.predict_as_in_training(weights, path, &features, 0), 2e-3);
+            golden.expect_prediction(&format!("{who}.eval"), &network.predict(weights, path, input()), loose);
+            golden.expect_prediction(&format!("{who}.train"), &network.predict_as_in_training(weights, path, input(), 0), 2e-3);
         }
     }
 }

@@ -2,14 +2,15 @@
 //!
 //! `SEDCOORD_TEST_DEVICE=cuda` runs these on the GPU, with `--test-threads 1` since they record graphs.
 
+mod fusions;
 mod golden;
 mod masks;
 mod paths;
 mod ranks;
 
-use sedcoord_model::Path;
+use sedcoord_model::{EmbeddingShape, Path, Sizes};
 use sedcoord_native::runtime;
-use sedcoord_sweep::Settings;
+use sedcoord_sweep::{Fusion, Settings};
 use tch::{Device, Kind};
 
 fn device() -> Device {
@@ -30,4 +31,10 @@ fn small(channels: &[usize], gru_hidden: usize, [frames, bands]: [usize; 2]) -> 
     (settings.model.channels, settings.model.gru_hidden) = (channels.to_vec(), gru_hidden);
     settings.train.batch = [2, 2, 3];
     settings
+}
+
+/// Three classes and a small embedding, with each fusion.
+fn fused_sizes() -> [Sizes; 4] {
+    [(Fusion::Global, 1), (Fusion::Frame, 9), (Fusion::Pool1d, 9), (Fusion::Interpolate, 9)]
+        .map(|(fusion, steps)| Sizes { classes: 3, embedding: Some(EmbeddingShape { fusion, width: 21, steps }) })
 }

@@ -2,18 +2,18 @@
 
 use sedcoord_model::self_check::{self, RandomExamples, Results, tolerance};
 use sedcoord_model::training::{Schedule, State, Trainer};
-use sedcoord_model::{Alone, Crnn, FrontEnd, Path, scaled};
+use sedcoord_model::{Alone, Crnn, FrontEnd, Path, Sizes, scaled};
 use sedcoord_native::random::Key;
 use sedcoord_sweep::{Features, Mixup, Precision, Settings};
 use tch::{Device, Kind, Tensor};
 
 use crate::{device, float32_paths, small};
 
-fn assert_tuned_agrees(settings: &Settings, classes: usize) {
+pub fn assert_tuned_agrees(settings: &Settings, sizes: impl Into<Sizes> + Copy) {
     let device = device();
-    let plain = Results::of(settings, classes, Path::Plain, device);
+    let plain = Results::of(settings, sizes, Path::Plain, device);
     for path in float32_paths(device).into_iter().skip(1).chain([Path::Tuned(Kind::BFloat16)]) {
-        let difference = Results::of(settings, classes, path, device).difference_from(&plain);
+        let difference = Results::of(settings, sizes, path, device).difference_from(&plain);
         println!("{path}: {difference:?}");
         assert!(difference.relative <= tolerance(path), "{path}: {difference:?} with {:?}", settings.model);
     }
@@ -100,8 +100,7 @@ fn a_clip_scores_the_same_alone_as_in_a_batch() {
     let (device, settings) = (device(), small(&[12, 24], 16, [45, 20]));
     let (network, random) = (Crnn::new(&settings, 3), RandomExamples::new(&settings, 3, 7));
     let (weights, examples) = (network.start(1, device), random.on(device));
-    let mut mels = examples.mels.buffer(7);
-    examples.mels.gather(&Tensor::arange(7, (Kind::Int64, examples.mels.index_device())), &mut mels);
+    let mels = examples.mels.select(&Tensor::arange(7, (Kind::Int64, examples.mels.index_device())));
     let path = Path::choose(Precision::Auto, device);
     let [batch, alone] = [mels.shallow_clone(), mels.narrow(0, 6, 1)].map(|mels| network.predict(&weights, path, &scaled(&mels)));
     let limit = if path == Path::Tuned(Kind::BFloat16) { 2e-3 } else { 1e-6 };

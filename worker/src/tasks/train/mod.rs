@@ -32,7 +32,7 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<TrainResult> {
     let (settings, manifest) = (&context.settings, context.manifest()?);
     let engine = Engine::new(settings, manifest.classes.len(), context.device);
     let cached = context.cached(&manifest.training_sets())?;
-    let examples = Examples { mels: context.on_device(&cached[..3]), targets: targets(settings, &manifest).to(context.device) };
+    let examples = Examples { mels: context.on_device(&cached[..3]), embeddings: None, targets: targets(settings, &manifest).to(context.device) };
     let validation = Validation::new(&engine, settings, &manifest, [3, 4].map(|set| context.on_device(&cached[set..=set])))?;
     let schedule = Schedule::new(settings, seed, [0, 1, 2].map(|pool| cached[pool].len()));
 

@@ -2,7 +2,7 @@
 
 use sedcoord_data::Manifest;
 use sedcoord_metrics::{Criteria, FrameScores, PostProcess, TuneMethod};
-use sedcoord_model::{Mels, Weights};
+use sedcoord_model::{Rows, Weights};
 use sedcoord_sweep::{SelectMetric, Settings, Tune};
 
 use crate::inference::Engine;
@@ -14,13 +14,13 @@ pub struct Validation<'a> {
     manifest: &'a Manifest,
     scorer: Scorer<'a>,
     /// Of the held-out weak clips.
-    tagged: Mels<'a>,
+    tagged: Rows<'a>,
     /// Of the validation set.
-    annotated: Mels<'a>,
+    annotated: Rows<'a>,
 }
 
 impl<'a> Validation<'a> {
-    pub fn new(engine: &'a Engine, settings: &'a Settings, manifest: &'a Manifest, [tagged, annotated]: [Mels<'a>; 2]) -> anyhow::Result<Self> {
+    pub fn new(engine: &'a Engine, settings: &'a Settings, manifest: &'a Manifest, [tagged, annotated]: [Rows<'a>; 2]) -> anyhow::Result<Self> {
         let scorer = Scorer::new(&manifest.validation, settings, &manifest.classes)?;
         Ok(Validation { engine, settings, manifest, scorer, tagged, annotated })
     }
