@@ -188,19 +188,23 @@ impl<'a> SweepView<'a> {
 }
 
 fn running_task(record: &TaskRecord, live: &Live) -> RunningTask {
-    let (task, rank) = (record.asked(), record.last_rank().expect("it is running"));
+    let (task, attempt) = (record.asked(), record.attempts.last().expect("it is running"));
+    let mut workers: Vec<&str> = attempt.ranks.iter().map(|rank| rank.worker.as_str()).collect();
+    workers.dedup();
+    let devices: Vec<&str> = attempt.ranks.iter().map(|rank| rank.on().name.as_str()).collect();
+    let metered = (0..devices.len()).filter(|index| !attempt.repeats_meter(*index));
     RunningTask {
         id: task.id.clone(),
         label: task.label.clone(),
         kind: task.spec.as_ref().and_then(|spec| spec.kind_name()).unwrap_or_default().into(),
         attempt: record.attempts.len() as u32,
-        worker: rank.worker.clone(),
-        device: rank.on().name.clone(),
+        worker: workers.join(","),
+        device: devices.join(","),
         phase: live.progress.phase().name().into(),
         done: live.progress.done,
         total: live.progress.total,
         epoch: live.progress.epoch,
         loss: live.progress.loss,
-        watts: live.watts,
+        watts: metered.map(|index| live.watts[index]).sum(),
     }
 }

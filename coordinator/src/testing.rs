@@ -1,6 +1,7 @@
 //! A cluster driven by hand, for the tests of the pure parts.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::path::Path;
 
 use sedcoord_proto::report::End;
@@ -18,7 +19,17 @@ use crate::scheduler::Event;
 
 pub fn device(name: &str, kind: device::Kind, model: &str) -> Device {
     let source = if kind == device::Kind::Cuda { EnergySource::Nvml } else { EnergySource::Estimated };
-    Device { name: name.into(), kind: kind.into(), model: model.into(), source: source.into() }
+    Device {
+        name: name.into(),
+        kind: kind.into(),
+        model: model.into(),
+        source: source.into(),
+        ..Device::default()
+    }
+}
+
+pub fn joined(worker: &str, devices: Vec<Device>) -> Event {
+    Event::Joined { worker: worker.into(), address: Ipv4Addr::LOCALHOST.into(), devices }
 }
 
 pub fn failure(kind: failure::Kind) -> End {
@@ -61,7 +72,7 @@ impl Lab {
 
     pub fn join(&mut self, worker: &str, kind: device::Kind, model: &str) {
         let devices = vec![device("d", kind, model), device("host", device::Kind::Host, "CPU")];
-        self.handle(Event::Joined { worker: worker.into(), devices });
+        self.handle(joined(worker, devices));
     }
 
     /// `text` follows the sweep's name and data.
@@ -189,6 +200,7 @@ impl Lab {
                     self.running.push((worker, start));
                 }
                 command::Kind::Stop(_) => self.stopped += 1,
+                command::Kind::Meet(_) => {}
             }
         }
     }

@@ -135,12 +135,21 @@ impl Access {
 
     /// Connects to the first address that answers.
     pub async fn connect(&self) -> Result<Client, Unreachable> {
+        Ok(self.reach().await?.0)
+    }
+
+    /// Like [`Access::connect`], and gives the `HOST:PORT` that answered too.
+    pub async fn reach(&self) -> Result<(Client, String), Unreachable> {
         let mut source = None;
         for endpoint in &self.endpoints {
             match endpoint.connect().await {
                 Ok(channel) => {
                     let client = CoordinatorClient::with_interceptor(channel, self.token.clone());
-                    return Ok(client.max_decoding_message_size(MAX_MESSAGE_BYTES));
+                    let uri = endpoint.uri();
+                    let port =
+                        uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
+                    let address = format!("{}:{port}", uri.host().unwrap_or_default());
+                    return Ok((client.max_decoding_message_size(MAX_MESSAGE_BYTES), address));
                 }
                 Err(error) => source = Some(error),
             }

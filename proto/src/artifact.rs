@@ -13,6 +13,11 @@ pub const SCORES: &str = "scores.safetensors";
 /// What an attempt's process wrote to standard error. The agent stores it; every attempt's is kept.
 pub const LOG: &str = "log.txt";
 
+/// The name of a rank's log: [`LOG`] for rank 0, then `rank1.log.txt` and so on.
+pub fn log_of(rank: u32) -> String {
+    if rank == 0 { LOG.into() } else { format!("rank{rank}.{LOG}") }
+}
+
 /// How much of an artifact travels in one message; well under gRPC's limit of 4 MiB.
 pub const CHUNK_BYTES: usize = 1 << 20;
 

@@ -2,8 +2,8 @@
 
 use crate::task_result::Kind;
 use crate::{
-    Artifact, Device, Energy, EvaluateResult, InspectResult, MeterResult, Phase, Rank, Task, TaskRecord,
-    TrainResult,
+    Artifact, Attempt, Device, Energy, EnergySource, EvaluateResult, InspectResult, MeterResult, Phase, Rank,
+    Task, TaskRecord, TrainResult,
 };
 
 impl TaskRecord {
@@ -52,6 +52,27 @@ impl Task {
     /// The group whose device model the task must run on.
     pub fn model_group(&self) -> Option<&str> {
         self.needs.as_ref()?.model_group.as_deref()
+    }
+
+    /// How many ranks it runs as.
+    pub fn width(&self) -> usize {
+        self.needs.as_ref().map_or(1, |needs| needs.devices.max(1) as usize)
+    }
+}
+
+impl Attempt {
+    /// Whether an earlier rank reads the same meter as rank `index`, whose figures would thus count twice.
+    pub fn repeats_meter(&self, index: usize) -> bool {
+        let device = self.ranks[index].on();
+        device.source() != EnergySource::Estimated
+            && self.ranks[..index].iter().any(|earlier| earlier.on().shares_hardware(device))
+    }
+}
+
+impl Device {
+    /// Whether the two are the same GPU, or the same machine's metered CPUs.
+    pub fn shares_hardware(&self, other: &Self) -> bool {
+        !self.hardware.is_empty() && self.hardware == other.hardware
     }
 }
 

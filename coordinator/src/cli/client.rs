@@ -46,8 +46,9 @@ impl Connection {
         Ok(serde_json::from_slice(&json)?)
     }
 
-    /// Shows the sweep's progress, and returns its last status.
-    pub async fn follow(&mut self, name: &str) -> anyhow::Result<SweepStatus> {
+    /// Shows the sweep's progress, and returns its last status. If `no_more_workers` will come, jobs that are
+    /// too wide for those there are make an error once all else has run.
+    pub async fn follow(&mut self, name: &str, no_more_workers: bool) -> anyhow::Result<SweepStatus> {
         let mut display = Display::new();
         let mut heard_at = Instant::now();
         loop {
@@ -58,6 +59,14 @@ impl Connection {
                     display.show(&status);
                     if status.finished {
                         return Ok(status);
+                    }
+                    let stuck = status.running.is_empty() && status.waiting.iter().all(|lane| lane.too_wide);
+                    if let Some(lane) = status.waiting.first().filter(|_| stuck && no_more_workers) {
+                        let hint = "--devices lists the slots, such as `cpu,cpu`";
+                        return Err(Status::out_of_range(format!(
+                            "{}: {} ({hint})",
+                            lane.first, lane.reason
+                        )));
                     }
                 }
                 Err(Status::unavailable("it stopped answering"))

@@ -72,7 +72,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let work = async {
         let mut connection = Connection::with_token(&[address], Token::new(&secret)?).await?;
         connection.submit(&sweep).await?;
-        submit::wait_and_print(&mut connection, &sweep.name, args.format).await
+        let status = connection.follow(&sweep.name, true).await?;
+        submit::print_outcome(&mut connection, &status, args.format).await
     };
     let outcome = tokio::select! {
         biased;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use sedcoord_proto::SweepStatus;
 use sedcoord_proto::access::Coordinators;
 use sedcoord_sweep::Sweep;
 
@@ -44,7 +45,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut connection = Connection::open(&args.coordinators).await?;
     let status = connection.submit(&sweep).await?;
     if args.wait {
-        return wait_and_print(&mut connection, &name, args.format).await;
+        let status = connection.follow(&name, false).await?;
+        return print_outcome(&mut connection, &status, args.format).await;
     }
     let jobs = results_table::count(status.jobs.values().sum::<u64>() as usize, "job");
     args.format
@@ -52,14 +54,13 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Follows a sweep to its end, prints its results and gives the exit status that they call for.
-pub(super) async fn wait_and_print(
+/// Prints a finished sweep's results, and gives the exit status that they call for.
+pub(super) async fn print_outcome(
     connection: &mut Connection,
-    name: &str,
+    status: &SweepStatus,
     format: Format,
 ) -> anyhow::Result<ExitCode> {
-    let status = connection.follow(name).await?;
-    let results = connection.results(name).await?;
+    let results = connection.results(&status.name).await?;
     // Following it has shown the cause, and a table would be empty.
     if format.json || !status.bad_input {
         format.print(&results, results_table::render)?;

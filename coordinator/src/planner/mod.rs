@@ -85,7 +85,7 @@ impl Plan {
     /// The first tasks: an inspection of each distinct data setting.
     pub fn begin(&mut self) -> Vec<Task> {
         let inspect = |(index, (trial, id)): (usize, (&Trial, &String))| Task {
-            needs: Some(Needs { host_only: true, model_group: None }),
+            needs: Some(Needs { host_only: true, ..Needs::default() }),
             ..self.task(id, format!("inspect {}", trial.variant), index, Kind::Inspect(InspectSpec {}))
         };
         let tasks = self.sweep.trials().iter().zip(&self.inspections).enumerate().map(inspect).collect();
@@ -203,12 +203,13 @@ impl Plan {
         [
             Task {
                 inputs: vec![self.manifest(job)],
-                needs: Some(Needs { host_only: false, model_group: Some(self.meter_group()) }),
+                needs: Some(Needs { model_group: Some(self.meter_group()), ..Needs::default() }),
                 priority: FOLLOW_UP_PRIORITY,
                 ..self.task(&ids.meter, meter_label, job.trial, Kind::Meter(MeterSpec {}))
             },
             Task {
                 inputs: vec![self.manifest(job)],
+                needs: Some(Needs { devices: trial.settings.train.devices, ..Needs::default() }),
                 ..self.task(&ids.train, format!("train {}", self.job_name(job)), job.trial, train)
             },
         ]

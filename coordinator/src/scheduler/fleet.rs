@@ -1,6 +1,8 @@
 //! The registered workers' devices, and which of them are free.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use sedcoord_proto::device::Kind;
 use sedcoord_proto::{Device, RankId, WorkerStatus};
@@ -11,7 +13,12 @@ pub(super) struct Demand<'a> {
     pub model: Option<&'a str>,
     /// Used only if no other worker fits.
     pub avoid: &'a BTreeSet<String>,
+    /// How many devices, all of one model.
+    pub width: usize,
 }
+
+/// A worker and one of its devices, by name.
+pub(super) type Seat<'a> = (&'a str, &'a str);
 
 #[derive(Debug, Default)]
 pub(super) struct Fleet {
@@ -24,6 +31,7 @@ pub(super) struct Fleet {
 
 #[derive(Debug)]
 struct Worker {
+    address: IpAddr,
     slots: BTreeMap<String, Slot>,
     leaving: bool,
 }
@@ -36,9 +44,27 @@ struct Slot {
 
 #[derive(Debug, Default)]
 struct Pool {
-    workers: BTreeSet<String>,
+    /// How many devices each has in the pool.
+    workers: BTreeMap<String, usize>,
     /// Worker and device.
     free: BTreeSet<(String, String)>,
+}
+
+impl Pool {
+    fn free(&self) -> impl Iterator<Item = Seat<'_>> {
+        self.free.iter().map(|(worker, device)| (worker.as_str(), device.as_str()))
+    }
+
+    fn free_on<'a>(&'a self, worker: &str) -> impl Iterator<Item = Seat<'a>> {
+        let from = self.free.range((worker.to_owned(), String::new())..);
+        from.take_while(move |(other, _)| other == worker).map(|(worker, device)| (&**worker, &**device))
+    }
+}
+
+/// Workers that between them have enough devices of one pool for a task.
+struct Site<'a> {
+    pool: &'a Pool,
+    workers: Vec<&'a str>,
 }
 
 fn pool_of(device: &Device) -> (Kind, String) {
@@ -46,16 +72,16 @@ fn pool_of(device: &Device) -> (Kind, String) {
 }
 
 impl Fleet {
-    pub fn join(&mut self, worker: String, devices: Vec<Device>) {
+    pub fn join(&mut self, worker: String, address: IpAddr, devices: Vec<Device>) {
         let slots = devices.into_iter().map(|device| (device.name.clone(), Slot { device, running: None }));
         let slots: BTreeMap<String, Slot> = slots.collect();
         for Slot { device, .. } in slots.values() {
             self.has_seen_gpu |= device.kind() == Kind::Cuda;
             let pool = self.pools.entry(pool_of(device)).or_default();
-            pool.workers.insert(worker.clone());
+            *pool.workers.entry(worker.clone()).or_default() += 1;
             pool.free.insert((worker.clone(), device.name.clone()));
         }
-        self.workers.insert(worker, Worker { slots, leaving: false });
+        self.workers.insert(worker, Worker { address, slots, leaving: false });
     }
 
     /// Offers the worker's devices no longer.
@@ -106,29 +132,56 @@ impl Fleet {
         }
     }
 
-    /// A worker and one of its free devices.
-    pub fn find_free(&self, demand: &Demand) -> Option<(&str, &Device)> {
-        let may_avoid = self.has_alternative(demand);
-        let mut free = self.fitting(demand).flat_map(|pool| &pool.free);
-        let (worker, device) = free.find(|(worker, _)| !(may_avoid && demand.avoid.contains(worker)))?;
-        Some((worker, &self.workers[worker].slots[device].device))
+    pub fn device(&self, (worker, device): Seat) -> &Device {
+        &self.workers[worker].slots[device].device
     }
 
-    /// Whether a worker that need not be avoided fits, free or not.
+    pub fn address(&self, worker: &str) -> IpAddr {
+        self.workers[worker].address
+    }
+
+    /// The free devices, other than `reserved` ones, where the demand comes closest to being met: all that it
+    /// asks for if it can start, and none if it could never fit.
+    pub fn gather<'a>(&'a self, demand: &Demand, reserved: &BTreeSet<Seat>) -> Vec<Seat<'a>> {
+        let may_avoid = !demand.avoid.is_empty() && self.has_alternative(demand);
+        let allowed = |worker: &str| !(may_avoid && demand.avoid.contains(worker));
+        if demand.width == 1 {
+            let mut free = self.fitting(demand).flat_map(Pool::free);
+            return Vec::from_iter(free.find(|seat| allowed(seat.0) && !reserved.contains(seat)));
+        }
+        let free_at = |Site { pool, workers }: Site<'a>| {
+            let free_on = |worker| pool.free_on(worker).filter(|seat| !reserved.contains(seat)).collect();
+            let mut by_worker: Vec<Vec<Seat>> = workers.into_iter().map(free_on).collect();
+            // The fewer workers, the less goes over the network.
+            by_worker.sort_by_key(|seats| Reverse(seats.len()));
+            by_worker.into_iter().flatten().take(demand.width).collect::<Vec<_>>()
+        };
+        let candidates = self.sites(demand, allowed).into_iter().map(free_at);
+        candidates.min_by_key(|seats| Reverse(seats.len())).unwrap_or_default()
+    }
+
+    /// Whether the demand fits on workers that need not be avoided, free or not.
     pub fn has_alternative(&self, demand: &Demand) -> bool {
-        self.fitting(demand).flat_map(|pool| &pool.workers).any(|worker| !demand.avoid.contains(worker))
+        let allowed = |worker: &str| !demand.avoid.contains(worker);
+        match demand.width {
+            1 => self.fitting(demand).flat_map(|pool| pool.workers.keys()).any(|worker| allowed(worker)),
+            _ => !self.sites(demand, allowed).is_empty(),
+        }
     }
 
     pub fn lacks_model(&self, model: &str) -> bool {
-        let demand = Demand { host_only: false, model: Some(model), avoid: &BTreeSet::new() };
+        let demand = Demand { host_only: false, model: Some(model), avoid: &BTreeSet::new(), width: 1 };
         !self.pools.is_empty() && !self.has_alternative(&demand)
     }
 
     pub fn why_waiting(&self, demand: &Demand) -> String {
         let fits = self.fitting(demand).next().is_some();
         let some_free = self.fitting(demand).any(|pool| !pool.free.is_empty());
+        let free = self.gather(demand, &BTreeSet::new()).len();
         match demand.model {
             _ if self.pools.is_empty() => "no worker is registered".into(),
+            _ if free == demand.width => "the free devices are held for a task that needs several".into(),
+            _ if fits && demand.width > 1 => self.why_too_few(demand, free),
             _ if some_free => "it failed on the free workers, so it waits for another".into(),
             Some(model) if fits => format!("every {model} is busy, and the sweep is metered on that model"),
             Some(model) => {
@@ -139,6 +192,11 @@ impl Fleet {
             None if fits => "every device that fits is busy".into(),
             None => "no GPU worker is left, and CPU slots are not used once one has registered".into(),
         }
+    }
+
+    /// Whether no set of the registered devices could run the task, although each could run one rank.
+    pub fn is_too_small(&self, demand: &Demand) -> bool {
+        demand.width > 1 && self.fitting(demand).next().is_some() && self.sites(demand, |_| true).is_empty()
     }
 
     pub fn describe(&self) -> Vec<WorkerStatus> {
@@ -153,6 +211,43 @@ impl Fleet {
             }
         };
         self.workers.iter().map(describe).collect()
+    }
+
+    fn why_too_few(&self, demand: &Demand, free: usize) -> String {
+        let width = demand.width;
+        let most = self.fitting(demand).map(|pool| pool.workers.values().sum()).max().unwrap_or(0);
+        if !self.is_too_small(demand) {
+            format!("it needs {width} devices at once, and has {free} so far")
+        } else if most < width {
+            format!(
+                "it needs {width} devices of one model, and the workers have only {most}; add some, or lower `train.devices`"
+            )
+        } else {
+            format!(
+                "it needs {width} devices, but their workers cannot reach each other; give each a --collective-address"
+            )
+        }
+    }
+
+    /// Each worker that is large enough by itself; if there is none, each group that can reach each other.
+    fn sites<'a>(&'a self, demand: &Demand, allowed: impl Fn(&str) -> bool) -> Vec<Site<'a>> {
+        let (mut single, mut spanning) = (Vec::new(), Vec::new());
+        for pool in self.fitting(demand) {
+            let mut networks = BTreeMap::<_, (Vec<&str>, usize)>::new();
+            for (worker, &devices) in pool.workers.iter().filter(|(worker, _)| allowed(worker)) {
+                if devices >= demand.width {
+                    single.push(Site { pool, workers: vec![worker] });
+                }
+                let address = self.address(worker);
+                let (workers, total) =
+                    networks.entry((address.is_loopback(), address.is_ipv4())).or_default();
+                workers.push(worker);
+                *total += devices;
+            }
+            let large_enough = networks.into_values().filter(|(_, total)| *total >= demand.width);
+            spanning.extend(large_enough.map(|(workers, _)| Site { pool, workers }));
+        }
+        if single.is_empty() { spanning } else { single }
     }
 
     fn fitting<'a>(&'a self, demand: &Demand) -> impl Iterator<Item = &'a Pool> {

@@ -4,8 +4,10 @@
 //! time go in, and [`Effects`] come out. The work for an event grows with the sweeps and the device models, but
 //! never with the number of tasks that wait.
 
+mod attempts;
 mod energy;
 mod fleet;
+mod live;
 mod placement;
 mod queue;
 mod retry;
@@ -13,17 +15,17 @@ mod retry;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
 
 use sedcoord_proto::artifact::LOG;
 use sedcoord_proto::attempt::End;
 use sedcoord_proto::task_record::State;
-use sedcoord_proto::{
-    Artifact, Command, Device, Failure, Progress, RankId, Report, Task, TaskRecord, WorkerStatus, command,
-    failure, report,
-};
+use sedcoord_proto::{Artifact, Command, Device, Report, Task, TaskRecord, WorkerStatus};
 
 pub use energy::{Joules, add_attempt};
 use fleet::Fleet;
+pub use live::Live;
+use live::Verdict;
 use queue::Queue;
 
 /// Milliseconds since 1970.
@@ -41,8 +43,8 @@ pub enum Event {
     Wanted(Task),
     /// No sweep needs this task any more. Its checkpoint is kept.
     Withdrawn(String),
-    /// A worker has registered, with nothing running.
-    Joined { worker: String, devices: Vec<Device> },
+    /// A worker has registered, with nothing running. Other workers' ranks reach its own at `address`.
+    Joined { worker: String, address: IpAddr, devices: Vec<Device> },
     /// A worker is shutting down, and takes no more tasks.
     Leaving(String),
     /// A worker's connection is gone.
@@ -66,16 +68,6 @@ pub struct Effects {
     pub settled: Vec<String>,
 }
 
-/// What is known of a running task beyond its record.
-#[derive(Debug, Default)]
-pub struct Live {
-    /// The latest that its first rank reported.
-    pub progress: Progress,
-    /// Absent until measured.
-    pub watts: Option<f64>,
-    saved_at: Millis,
-}
-
 /// The state of all tasks and devices.
 #[derive(Debug, Default)]
 pub struct Scheduler {
@@ -84,6 +76,10 @@ pub struct Scheduler {
     fleet: Fleet,
     /// By the sweep that pays for the attempt, then by task.
     running: BTreeMap<String, BTreeMap<String, Live>>,
+    /// How many devices each sweep's running tasks have.
+    shares: HashMap<String, usize>,
+    /// Wide tasks that are gathering devices, in the order in which they began to.
+    holders: Vec<String>,
     /// For each group, its device model and how many running or succeeded tasks hold it to that.
     group_models: HashMap<String, (String, usize)>,
     joules: BTreeMap<String, Joules>,
@@ -117,9 +113,9 @@ impl Scheduler {
         match event {
             Event::Wanted(task) => self.want(task, effects),
             Event::Withdrawn(id) => self.withdraw(&id, now, effects),
-            Event::Joined { worker, devices } => {
+            Event::Joined { worker, address, devices } => {
                 self.lose(&worker, now, effects);
-                self.fleet.join(worker, devices);
+                self.fleet.join(worker, address, devices);
             }
             Event::Leaving(worker) => self.fleet.retire(&worker),
             Event::Lost(worker) => self.lose(&worker, now, effects),
@@ -185,68 +181,12 @@ impl Scheduler {
 
     fn withdraw(&mut self, id: &str, now: Millis, effects: &mut Effects) {
         if self.tasks.get(id).is_some_and(|record| record.state() == State::Running) {
-            self.end_attempt(id, End::Preempted, None, now, effects);
+            self.end_attempt(id, Verdict::preempted(), now, effects);
         }
         if let Some(record) = self.tasks.get_mut(id).filter(|record| record.state() == State::Queued) {
             self.queue.remove(record);
             record.set_state(State::Idle);
         }
-    }
-
-    fn lose(&mut self, worker: &str, now: Millis, effects: &mut Effects) {
-        let preempted = self.fleet.is_leaving(worker);
-        for rank in self.fleet.remove(worker) {
-            if !self.is_under_way(&rank.task, rank.attempt) {
-                continue;
-            }
-            let lost = Failure::new(failure::Kind::Machine, format!("worker {worker} was lost"));
-            let (end, failure) =
-                if preempted { (End::Preempted, None) } else { (End::WorkerLost, Some(lost)) };
-            self.end_attempt(&rank.task, end, failure, now, effects);
-        }
-    }
-
-    fn take_report(&mut self, worker: &str, report: Report, now: Millis, effects: &mut Effects) {
-        let Some(id) = &report.id else { return };
-        let under_way = self.is_under_way(&id.task, id.attempt);
-        let Some(record) = self.tasks.get_mut(&id.task) else { return };
-        let asked_kind = record.asked().spec.as_ref().and_then(|spec| spec.kind_name());
-        let Some(attempt) = record.attempts.get_mut((id.attempt as usize).wrapping_sub(1)) else { return };
-        let Some(rank) = attempt.ranks.get_mut(id.rank as usize).filter(|rank| rank.worker == worker) else {
-            return;
-        };
-        if let Some(totals) = &report.energy {
-            energy::update(rank, totals, self.joules.entry(attempt.sweep.clone()).or_default());
-        }
-        if report.end.is_some() {
-            self.fleet.release(worker, &rank.on().name, id);
-        }
-        let live = self.running.get_mut(&attempt.sweep).and_then(|running| running.get_mut(&id.task));
-        let Some(live) = live.filter(|_| under_way) else {
-            effects.changed.insert(id.task.clone());
-            return;
-        };
-        let (end, failure) = match report.end {
-            None => {
-                live.progress = report.progress.unwrap_or_default();
-                live.watts = report.watts;
-                if now.abs_diff(live.saved_at) >= ENERGY_SAVE_INTERVAL {
-                    live.saved_at = now;
-                    effects.changed.insert(id.task.clone());
-                }
-                return;
-            }
-            Some(report::End::Result(result)) if result.kind_name() == asked_kind => {
-                record.result = Some(result);
-                (End::Succeeded, None)
-            }
-            Some(report::End::Result(_)) => {
-                (End::Failed, Some(Failure::new(failure::Kind::Machine, "it answered another kind of task")))
-            }
-            Some(report::End::Failure(failure)) => (End::Failed, Some(failure)),
-            Some(report::End::Stopped(_)) => (End::Preempted, None),
-        };
-        self.end_attempt(&id.task, end, failure, now, effects);
     }
 
     fn take_artifact(&mut self, artifact: Artifact, checkpoint_step: Option<u64>, effects: &mut Effects) {
@@ -260,54 +200,10 @@ impl Scheduler {
         }
         effects.changed.insert(artifact.task.clone());
         let earlier = record.artifacts.insert(artifact.name.clone(), artifact.attempt);
-        if let Some(attempt) = earlier.filter(|earlier| *earlier != artifact.attempt && artifact.name != LOG)
+        if let Some(attempt) =
+            earlier.filter(|earlier| *earlier != artifact.attempt && !artifact.name.ends_with(LOG))
         {
             effects.obsolete.push(Artifact { attempt, ..artifact });
         }
-    }
-
-    /// Ends a running task's attempt, and settles the task or queues it again. A device stays taken until its
-    /// rank's last report.
-    fn end_attempt(
-        &mut self,
-        id: &str,
-        end: End,
-        failure: Option<Failure>,
-        now: Millis,
-        effects: &mut Effects,
-    ) {
-        let mut record = self.tasks.remove(id).expect("it is running");
-        let number = record.attempts.len() as u32;
-        let attempt = record.attempts.last_mut().expect("it is running");
-        attempt.set_end(end);
-        attempt.failure = failure;
-        attempt.ended_at = now;
-        if let Some(running) = self.running.get_mut(&attempt.sweep) {
-            running.remove(id);
-        }
-        for (index, rank) in attempt.ranks.iter().enumerate() {
-            let rank_id = RankId { task: id.to_owned(), attempt: number, rank: index as u32 };
-            if self.fleet.is_running(&rank.worker, &rank.on().name, &rank_id) {
-                effects
-                    .commands
-                    .push((rank.worker.clone(), Command { kind: Some(command::Kind::Stop(rank_id)) }));
-            }
-        }
-        if end == End::Succeeded {
-            record.set_state(State::Succeeded);
-        } else {
-            self.release_group(&record);
-            record.failure = retry::final_failure(&record, self.can_move(&record));
-            record.set_state(if record.failure.is_some() { State::Failed } else { State::Queued });
-        }
-        match record.state() {
-            State::Queued => self.queue.insert(&record),
-            _ => {
-                self.queue.forget(id);
-                effects.settled.push(id.to_owned());
-            }
-        }
-        effects.changed.insert(id.to_owned());
-        self.tasks.insert(id.to_owned(), record);
     }
 }

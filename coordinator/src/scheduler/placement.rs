@@ -1,18 +1,23 @@
 //! Gives waiting tasks to free devices, and explains why the others wait.
 
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
+
 use sedcoord_proto::artifact::CHECKPOINT;
 use sedcoord_proto::task_record::State;
-use sedcoord_proto::{Artifact, Attempt, Command, Rank, RankId, Start, TaskRecord, WaitingTasks, command};
+use sedcoord_proto::{
+    Artifact, Attempt, Command, Rank, RankId, Start, TaskRecord, WaitingTasks, command, device,
+};
 
 use super::fleet::Demand;
 use super::queue::Lane;
 use super::{Effects, Live, Millis, Scheduler};
 
 impl Scheduler {
-    /// Starts every task that can start. A free device goes to the sweep with the fewest tasks running.
+    /// Starts every task that can start. A free device goes to the sweep that has the fewest.
     pub fn dispatch(&mut self, now: Millis, effects: &mut Effects) {
-        while let Some((id, rank)) = self.next_placement() {
-            self.start(&id, vec![rank], now, effects);
+        while let Some((id, ranks)) = self.next_placement() {
+            self.start(&id, ranks, now, effects);
         }
     }
 
@@ -23,6 +28,7 @@ impl Scheduler {
             .map(|(lane, first, count)| WaitingTasks {
                 tasks: count as u64,
                 first: self.tasks[&first.task].asked().label.clone(),
+                too_wide: self.fleet.is_too_small(&self.demand(lane)),
                 reason: self.fleet.why_waiting(&self.demand(lane)),
             })
             .collect()
@@ -55,19 +61,39 @@ impl Scheduler {
 
     fn demand<'a>(&'a self, lane: &'a Lane) -> Demand<'a> {
         let held = lane.model_group.as_ref().and_then(|group| self.group_models.get(group));
-        Demand { host_only: lane.host_only, model: held.map(|(model, _)| model.as_str()), avoid: &lane.avoid }
+        let model = held.map(|(model, _)| model.as_str());
+        Demand { host_only: lane.host_only, model, avoid: &lane.avoid, width: lane.width }
     }
 
-    fn next_placement(&self) -> Option<(String, Rank)> {
-        let placeable = self.queue.lanes().filter_map(|(lane, first, _)| {
-            let share = self.running.get(&lane.sweep).map_or(0, |running| running.len());
-            Some(((share, first), self.fleet.find_free(&self.demand(lane))?))
-        });
-        let ((_, first), (worker, device)) = placeable.min_by_key(|(order, _)| *order)?;
-        Some((
-            first.task.clone(),
-            Rank { worker: worker.to_owned(), device: Some(device.clone()), energy: None },
-        ))
+    /// A wide task whose turn has come holds the free devices that it will need, and keeps its turn until it
+    /// starts. Otherwise narrow tasks would take each device as it came free.
+    fn next_placement(&mut self) -> Option<(String, Vec<Rank>)> {
+        self.holders.retain(|id| self.tasks[id].state() == State::Queued);
+        let held: Vec<Lane> = self.holders.iter().map(|id| Lane::of(&self.tasks[id])).collect();
+        let mut others: Vec<_> = self.queue.lanes().filter(|(lane, ..)| !held.contains(lane)).collect();
+        others
+            .sort_by_key(|(lane, first, _)| (self.shares.get(&lane.sweep).map_or(0, |share| *share), *first));
+        let others = others.into_iter().map(|(lane, first, _)| (lane, &first.task));
+
+        let (mut reserved, mut new_holders, mut placement) = (BTreeSet::new(), Vec::new(), None);
+        for (lane, id) in held.iter().zip(&self.holders).chain(others) {
+            let seats = self.fleet.gather(&self.demand(lane), &reserved);
+            if seats.len() == lane.width {
+                let rank = |seat @ (worker, _): (&str, _)| Rank {
+                    worker: worker.to_owned(),
+                    device: Some(self.fleet.device(seat).clone()),
+                    energy: None,
+                };
+                placement = Some((id.clone(), seats.into_iter().map(rank).collect()));
+                break;
+            }
+            if !seats.is_empty() && !self.holders.contains(id) {
+                new_holders.push(id.clone());
+            }
+            reserved.extend(seats);
+        }
+        self.holders.extend(new_holders);
+        placement
     }
 
     fn start(&mut self, id: &str, ranks: Vec<Rank>, now: Millis, effects: &mut Effects) {
@@ -77,7 +103,22 @@ impl Scheduler {
         let inputs =
             task.inputs.iter().filter_map(|input| self.tasks.get(&input.task)?.artifact(&input.name));
         let inputs: Vec<Artifact> = inputs.chain(record.artifact(CHECKPOINT)).collect();
+        let addresses: BTreeSet<IpAddr> = ranks.iter().map(|rank| self.fleet.address(&rank.worker)).collect();
+        let others =
+            |index| ranks.iter().enumerate().filter(move |(other, _)| *other != index).map(|(_, rank)| rank);
+        let sharers = |index: usize| {
+            others(index).filter(|other| other.on().shares_hardware(ranks[index].on())).count()
+        };
+        let gloo =
+            ranks[0].on().kind() != device::Kind::Cuda || (0..ranks.len()).any(|index| sharers(index) > 0);
         for (index, rank) in ranks.iter().enumerate() {
+            // Collectives have no authentication, so on one host they stay off the network.
+            let address = if addresses.len() == 1 {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                self.fleet.address(&rank.worker)
+            };
+            let neighbours = others(index).filter(|other| other.worker == rank.worker);
             let attempt = record.attempts.len() as u32 + 1;
             let rank_id = RankId { task: id.to_owned(), attempt, rank: index as u32 };
             self.fleet.take(&rank.worker, &rank.on().name, rank_id.clone());
@@ -88,11 +129,16 @@ impl Scheduler {
                 label: task.label.clone(),
                 spec: task.spec.clone(),
                 inputs: inputs.clone(),
+                address: address.to_string(),
+                gloo,
+                neighbours: neighbours.map(|other| other.on().name.clone()).collect(),
+                sharers: sharers(index) as u32,
             };
             effects.commands.push((rank.worker.clone(), Command { kind: Some(command::Kind::Start(start)) }));
         }
         let sweep = task.sweep.clone();
-        let live = Live { saved_at: now, ..Live::default() };
+        *self.shares.entry(sweep.clone()).or_default() += ranks.len();
+        let live = Live::new(ranks.len(), now);
         self.running.entry(sweep.clone()).or_default().insert(id.to_owned(), live);
         record.attempts.push(Attempt { sweep, ranks, started_at: now, ..Attempt::default() });
         record.set_state(State::Running);

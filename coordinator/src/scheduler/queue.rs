@@ -13,6 +13,7 @@ pub(super) struct Lane {
     pub sweep: String,
     pub host_only: bool,
     pub model_group: Option<String>,
+    pub width: usize,
     /// Workers on which the task has failed.
     pub avoid: BTreeSet<String>,
 }
@@ -24,6 +25,7 @@ impl Lane {
             sweep: task.sweep.clone(),
             host_only: task.needs.as_ref().is_some_and(|needs| needs.host_only),
             model_group: task.model_group().map(str::to_owned),
+            width: task.width(),
             avoid: retry::workers_to_avoid(record),
         }
     }

@@ -34,7 +34,7 @@ pub(super) fn final_failure(record: &TaskRecord, can_move: bool) -> Option<Failu
 /// up its attempts.
 pub(super) fn workers_to_avoid(record: &TaskRecord) -> BTreeSet<String> {
     let failed = counted(record).iter().filter(|attempt| attempt.end() == End::Failed);
-    failed.flat_map(|attempt| &attempt.ranks).map(|rank| rank.worker.clone()).collect()
+    failed.map(|attempt| attempt.ranks[attempt.failed_rank as usize].worker.clone()).collect()
 }
 
 fn counted(record: &TaskRecord) -> &[Attempt] {

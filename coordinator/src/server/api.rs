@@ -1,5 +1,6 @@
 //! The gRPC service: it checks each request and passes it to the engine.
 
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -101,8 +102,11 @@ impl Coordinator for Api {
                 hello.numerics_version
             )));
         }
+        let address = hello.address.parse().map_err(|_| {
+            Status::invalid_argument("it gave no IP address for its ranks; run the same release on both")
+        })?;
         let (link, commands) = mpsc::unbounded_channel();
-        tokio::spawn(attend(self.engine.clone(), hello, link, messages));
+        tokio::spawn(attend(self.engine.clone(), hello, address, link, messages));
         Ok(Response::new(Box::pin(UnboundedReceiverStream::new(commands))))
     }
 
@@ -128,6 +132,7 @@ fn read_sweep(json: &str) -> anyhow::Result<Sweep> {
 async fn attend(
     engine: Engine,
     hello: Hello,
+    address: IpAddr,
     link: Link,
     mut messages: Streaming<WorkerMessage>,
 ) -> Result<(), Status> {
@@ -142,7 +147,7 @@ async fn attend(
         core.cluster.handle(Event::Leaving(name.clone()), core.now);
         replayed.for_each(|event| core.cluster.handle(event, core.now));
         core.links.insert(name.clone(), link);
-        core.cluster.handle(Event::Joined { worker: name, devices }, core.now);
+        core.cluster.handle(Event::Joined { worker: name, address, devices }, core.now);
     };
     engine.tell(join).await?;
 

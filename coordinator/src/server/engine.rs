@@ -17,7 +17,7 @@ use crate::store::Store;
 /// The most calls that wait, and that share a commit.
 const BATCH: usize = 1024;
 
-/// The commands for a worker are bounded by its devices: a start and a stop for each.
+/// The commands for a worker are bounded by its devices: a start, a meeting and two stops for each.
 pub(super) type Link = mpsc::UnboundedSender<Result<Command, Status>>;
 type AfterCommit = Box<dyn FnOnce() + Send>;
 type Call = Box<dyn FnOnce(&mut Core) -> AfterCommit + Send>;

@@ -142,11 +142,14 @@ impl Series {
         self.devices.with_label_values(&["busy"]).set(busy as f64);
         self.devices.with_label_values(&["free"]).set((all - busy) as f64);
         for (record, live) in scheduler.running() {
-            if let Some(rank) = record.last_rank().filter(|rank| rank.on().kind() != device::Kind::Host) {
+            let ranks = record.attempts.last().into_iter().flat_map(|attempt| &attempt.ranks);
+            for (rank, watts) in
+                ranks.zip(&live.watts).filter(|(rank, _)| rank.on().kind() != device::Kind::Host)
+            {
                 set_if_known(
                     &self.watts,
                     &[&rank.worker, &rank.on().name, rank.on().source().name()],
-                    live.watts,
+                    *watts,
                 );
             }
         }

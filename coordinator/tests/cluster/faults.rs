@@ -9,11 +9,11 @@ use serde_json::Value;
 use crate::site::{Process, Site, expect, expect_json, wait_for, wait_until_gone};
 use crate::stand_in::{CRASHES, DIVERGES, HANGS, NEEDS_RESUMING, RUNS_OUT_OF_MEMORY};
 
-fn error(job: &Value) -> &str {
+pub fn error(job: &Value) -> &str {
     job["error"].as_str().unwrap_or_default()
 }
 
-fn assert_resumed((status, results): (i32, Value)) {
+pub fn assert_resumed((status, results): (i32, Value)) {
     assert_eq!((status, &results["jobs"][0]["attempts"]), (0, &2.into()), "{results:#}");
 }
 

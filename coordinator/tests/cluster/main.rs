@@ -3,6 +3,7 @@
 //! This program is all three of the test runner, the worker and the worker's ranks: its first argument says which.
 
 mod faults;
+mod ranks;
 mod refusals;
 mod site;
 mod stand_in;
@@ -56,6 +57,12 @@ fn all_trials() -> Vec<Trial> {
         faults::a_killed_workers_job_moves_with_its_checkpoint,
         faults::workers_and_waiting_clients_outlast_a_killed_coordinator,
         faults::run_carries_on_after_an_interrupt_or_a_kill_and_leaves_no_orphan,
+        ranks::ranks_on_one_worker_meet_on_loopback_and_see_each_others_gpus,
+        ranks::a_job_spans_two_workers_that_share_a_gpu_over_gloo,
+        ranks::the_rank_that_failed_first_is_named_and_every_device_is_freed,
+        ranks::a_hanging_rank_ends_the_attempt,
+        ranks::a_job_whose_second_rank_is_killed_carries_on,
+        ranks::a_job_carries_on_with_another_number_of_devices,
         refusals::every_call_needs_the_token,
         refusals::the_first_server_makes_a_private_token_file,
         refusals::bad_input_exits_with_2_before_any_training,

@@ -1,13 +1,14 @@
-//! A rank that needs no libtorch. A job's seed says how it misbehaves.
+//! A rank that needs no libtorch. A job's seed says how it misbehaves; of several ranks, the last one does.
 
 use std::fs::{self, OpenOptions};
-use std::io::{Write, stdin, stdout};
+use std::io::{Read, Write, stdin, stdout};
+use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use sedcoord_proto::artifact::{CHECKPOINT, CHUNK_BYTES, MANIFEST, MODEL};
-use sedcoord_proto::failure::Kind::{Input, Job, OutOfMemory};
+use sedcoord_proto::failure::Kind::{Input, Job, Machine, OutOfMemory};
 use sedcoord_proto::rank_event::Kind as Event;
 use sedcoord_proto::task_result::Kind as Answer;
 use sedcoord_proto::*;
@@ -37,10 +38,46 @@ pub fn rank() {
         }
         std::process::exit(1);
     });
-    match perform(&order, &readings) {
-        Ok(answer) => send(Event::Done(TaskResult { kind: Some(answer) })),
+    let peers = meet(&order);
+    match perform(&order, &readings, peers) {
+        Ok(answer) => send(Event::Done(TaskResult { kind: Some(answer).filter(|_| order.rank == 0) })),
         Err(failure) => send(Event::Failed(failure)),
     }
+}
+
+/// Rank 0's connections to the others, or another rank's to rank 0.
+fn meet(order: &RankOrder) -> Vec<TcpStream> {
+    if order.rank > 0 {
+        return vec![TcpStream::connect(&order.rendezvous).unwrap()];
+    }
+    if order.world == 1 {
+        return Vec::new();
+    }
+    let listener = TcpListener::bind((order.address.as_str(), 0)).unwrap();
+    send(Event::Listening(listener.local_addr().unwrap().to_string()));
+    listener.incoming().take(order.world as usize - 1).map(Result::unwrap).collect()
+}
+
+/// Gives rank 0 a line on how each rank was set up.
+fn gather(order: &RankOrder, peers: Vec<TcpStream>) -> Result<String, Failure> {
+    let visible = std::env::var("CUDA_VISIBLE_DEVICES").unwrap();
+    let mut own = format!("{} threads, cuda {} {visible:?}", order.threads, order.cuda);
+    if order.world > 1 {
+        let nccl =
+            ["NCCL_SOCKET_IFNAME", "NCCL_RAS_ENABLE"].map(|name| std::env::var(name).unwrap_or_default());
+        own += &format!(", gloo {} at {} {nccl:?}", order.gloo, order.address);
+    }
+    let mut lines = vec![own];
+    for mut peer in peers {
+        let mut line = String::new();
+        if order.rank > 0 {
+            peer.write_all(lines[0].as_bytes()).ok();
+        } else if peer.read_to_string(&mut line).unwrap_or(0) == 0 {
+            return Err(Failure::new(Machine, "connection closed by peer"));
+        }
+        lines.push(line);
+    }
+    Ok(lines.join("\n"))
 }
 
 /// Several chunks long, and different in each.
@@ -48,7 +85,11 @@ pub fn model() -> Vec<u8> {
     (0..5 * CHUNK_BYTES / 2).map(|index| (index % 251) as u8).collect()
 }
 
-fn perform(order: &RankOrder, readings: &Receiver<MeterReading>) -> Result<Answer, Failure> {
+fn perform(
+    order: &RankOrder,
+    readings: &Receiver<MeterReading>,
+    peers: Vec<TcpStream>,
+) -> Result<Answer, Failure> {
     let spec = order.task.as_ref().unwrap();
     let settings: Settings = serde_json::from_str(&spec.settings_json).unwrap();
     let data = settings.data.root.as_deref().unwrap();
@@ -79,10 +120,15 @@ fn perform(order: &RankOrder, readings: &Receiver<MeterReading>) -> Result<Answe
             send(Event::Progress(Progress { phase: Phase::Train.into(), ..Default::default() }));
             // The answer shows that the agent has seen the phase begin.
             read_meter(readings);
-            misbehave(*seed, data, input, output)?;
-            fs::write(output.join(MODEL), model()).unwrap();
-            let visible = std::env::var("CUDA_VISIBLE_DEVICES").unwrap();
-            let path = format!("{} threads, cuda {} {visible:?}", order.threads, order.cuda);
+            let misbehaves = if *seed == NEEDS_RESUMING { 0 } else { order.world - 1 };
+            if order.rank == misbehaves {
+                misbehave(*seed, data, input, output)?;
+            } else if *seed == NEEDS_RESUMING && !input.join(CHECKPOINT).exists() {
+                fs::write(data.join(format!("rank{}", order.rank)), std::process::id().to_string()).unwrap();
+                std::thread::sleep(Duration::MAX);
+            }
+            let path = gather(order, peers)?;
+            fs::write(output.join(MODEL), if order.rank == 0 { model() } else { Vec::new() }).unwrap();
             let last_epoch_losses = Some(Losses { strong: 0.25, ..Default::default() });
             Answer::Train(TrainResult {
                 objective: size,

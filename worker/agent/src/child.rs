@@ -14,10 +14,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStdin, Command};
 use tokio::sync::mpsc;
 
-use crate::devices::Slot;
-
 /// How long a process that has closed its output may take to exit.
 const EXIT_DEADLINE: Duration = Duration::from_secs(10);
+/// A process can be stuck in a driver beyond any signal, and the task's other ranks must not wait for it.
+const KILL_DEADLINE: Duration = Duration::from_secs(30);
 const LOG_TAIL_BYTES: u64 = 4096;
 const LOG_TAIL_LINES: usize = 12;
 const SIGKILL: i32 = 9;
@@ -31,13 +31,11 @@ pub(crate) struct Child {
 }
 
 impl Child {
-    pub fn spawn(program: &Path, slot: &Slot, log: &Path) -> io::Result<Self> {
+    pub fn spawn(program: &Path, environment: &[(&str, String)], log: &Path) -> io::Result<Self> {
         let (output, childs_output) = io::pipe()?;
-        let threads = slot.threads.to_string();
         let mut process = Command::new(program)
             .arg("rank")
-            .env("CUDA_VISIBLE_DEVICES", slot.gpu_uuid.as_deref().unwrap_or_default())
-            .envs(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"].map(|name| (name, &threads)))
+            .envs(environment.iter().cloned())
             .env_remove(TOKEN_VARIABLE)
             .stdin(Stdio::piped())
             .stdout(childs_output)
@@ -80,7 +78,10 @@ impl Child {
 
     /// Returns once the process is gone, and its device with it.
     pub async fn kill(mut self) {
-        if let Err(error) = self.process.kill().await {
+        if let Err(error) = tokio::time::timeout(KILL_DEADLINE, self.process.kill())
+            .await
+            .unwrap_or_else(|late| Err(late.into()))
+        {
             tracing::warn!("cannot end process {}: {error}", self.pid);
         }
     }

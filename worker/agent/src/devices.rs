@@ -60,7 +60,7 @@ pub(crate) async fn choose(options: &Options, program: &Path) -> anyhow::Result<
     let estimate = format!("{cpu_watts} W a thread");
     let cpu = format!("{} ({estimate})", cpu_model());
     let slot = |name, kind: device::Kind, model, source: EnergySource, threads| Slot {
-        device: Device { name, kind: kind.into(), model, source: source.into() },
+        device: Device { name, kind: kind.into(), model, source: source.into(), ..Device::default() },
         gpu_uuid: None,
         threads,
         cpu_watts,
@@ -82,7 +82,8 @@ pub(crate) async fn choose(options: &Options, program: &Path) -> anyhow::Result<
                 (format!("{model} (host CPU only, {estimate})"), EnergySource::Estimated)
             }
         };
-        let gpu = slot(format!("cuda:{index}"), device::Kind::Cuda, model, source, threads);
+        let mut gpu = slot(format!("cuda:{index}"), device::Kind::Cuda, model, source, threads);
+        gpu.device.hardware = uuid.clone();
         slots.push(Slot { gpu_uuid: Some(uuid.clone()), ..gpu });
     }
     slots.push(slot("host".into(), device::Kind::Host, cpu, EnergySource::Estimated, all_threads));

@@ -13,6 +13,8 @@ const POWER_WINDOW: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Gauge {
+    /// Where rank 0 of several waits for the others.
+    pub listening: Option<String>,
     meter: Option<Meter>,
     ledger: Ledger,
     progress: Progress,
@@ -84,7 +86,8 @@ impl Gauge {
             progress: Some(self.progress),
             energy: Some(self.ledger.energy().clone()),
             watts: self.watts,
-            end: None,
+            listening: self.listening.clone(),
+            ..Report::default()
         }
     }
 }

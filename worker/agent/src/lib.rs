@@ -7,6 +7,7 @@ mod devices;
 mod gauge;
 mod ledger;
 mod meter;
+mod network;
 mod options;
 mod scratch;
 mod session;
@@ -46,13 +47,17 @@ pub async fn run_until(
     shutdown: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let access = Access::new(&options.coordinators.addresses, token).map_err(BadOptions::from)?;
+    if let Some(address) = options.collective_address {
+        network::interface_of(address)
+            .map_err(|error| BadOptions(format!("--collective-address: {error:#}")))?;
+    }
     let program = options.rank_program.clone().map_or_else(std::env::current_exe, Ok)?;
     let slots = devices::choose(&options, &program).await?;
     let cache = options.cache_dir()?;
     let scratch = scratch::Scratch::create(&cache)
         .with_context(|| format!("cannot write to the cache {}", cache.display()))?;
-    let host = attempt::Host { program, cache, scratch, deadline: options.stall_deadline() };
-    session::serve(&access, Arc::new(host), &slots, shutdown).await
+    let host = attempt::Host { program, cache, scratch, slots, deadline: options.stall_deadline() };
+    session::serve(&access, Arc::new(host), options.collective_address, shutdown).await
 }
 
 /// Sends logs to standard error. `SEDCOORD_LOG` sets the level, as `RUST_LOG` does elsewhere.

@@ -1,5 +1,6 @@
 //! The worker's command line.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -29,6 +30,10 @@ pub struct Options {
     #[arg(long, env = "SEDCOORD_STALL_SECONDS", value_name = "SECONDS", default_value_t = 900)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pub stall_seconds: u32,
+    /// The address at which ranks on other workers reach this one [default: the one from which it reaches the
+    /// coordinator]
+    #[arg(long, env = "SEDCOORD_COLLECTIVE_ADDRESS", value_name = "IP")]
+    pub collective_address: Option<IpAddr>,
     /// The program whose `rank` and `devices` commands are run, in place of this one
     #[arg(long, hide = true)]
     pub rank_program: Option<PathBuf>,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use anyhow::Context;
 use sedcoord_proto::access::{Access, Client};
 use sedcoord_proto::report::End;
 use sedcoord_proto::worker_message::Kind;
-use sedcoord_proto::{Command, Hello, NUMERICS_VERSION, RankId, Report, Start, WorkerMessage, command};
+use sedcoord_proto::{Command, Hello, Meet, NUMERICS_VERSION, RankId, Report, Start, WorkerMessage, command};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_stream::wrappers::ReceiverStream;
@@ -18,7 +19,7 @@ use tonic::{Code, Status, Streaming};
 
 use crate::BadOptions;
 use crate::attempt::{Attempt, Host};
-use crate::devices::Slot;
+use crate::network;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
@@ -29,10 +30,10 @@ const WIND_DOWN: Duration = Duration::from_secs(10);
 pub(crate) async fn serve(
     access: &Access,
     host: Arc<Host>,
-    slots: &[Slot],
+    address: Option<IpAddr>,
     shutdown: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
-    let mut agent = Agent { name: worker_name(), host, slots, last_reports: BTreeMap::new() };
+    let mut agent = Agent { name: worker_name(), host, address, last_reports: BTreeMap::new() };
     let mut shutdown = pin!(shutdown);
     let mut pause = Duration::ZERO;
     loop {
@@ -59,10 +60,11 @@ pub(crate) async fn serve(
     }
 }
 
-struct Agent<'a> {
+struct Agent {
     name: String,
     host: Arc<Host>,
-    slots: &'a [Slot],
+    /// For the ranks, if the user chose it.
+    address: Option<IpAddr>,
     /// By device. Replayed at each registration, so that an attempt that was cut off is still paid for.
     last_reports: BTreeMap<String, Report>,
 }
@@ -76,23 +78,28 @@ struct Link {
 #[derive(Default)]
 struct Running {
     attempts: JoinSet<(Start, Report)>,
-    /// Dropping one stops its attempt.
-    stops: HashMap<RankId, watch::Sender<()>>,
+    /// Each passes on its rank's rendezvous. Dropping one stops its attempt.
+    controls: HashMap<RankId, watch::Sender<Option<String>>>,
 }
 
-impl Agent<'_> {
+impl Agent {
     async fn register(&self, access: &Access) -> anyhow::Result<Link> {
-        let mut client = access.connect().await?;
+        let (mut client, coordinator) = access.reach().await?;
+        let address = match self.address {
+            Some(address) => address,
+            None => network::address_towards(&coordinator).await?,
+        };
         let (outbox, messages) = mpsc::channel(64);
         let hello = Hello {
             worker: self.name.clone(),
-            devices: self.slots.iter().map(|slot| slot.device.clone()).collect(),
+            devices: self.host.slots.iter().map(|slot| slot.device.clone()).collect(),
             numerics_version: NUMERICS_VERSION,
             replayed: self.last_reports.values().cloned().collect(),
+            address: address.to_string(),
         };
         outbox.send(WorkerMessage { kind: Some(Kind::Hello(hello)) }).await?;
         let commands = client.work(ReceiverStream::new(messages)).await.map_err(refusal)?.into_inner();
-        let devices: Vec<&str> = self.slots.iter().map(|slot| slot.device.name.as_str()).collect();
+        let devices: Vec<&str> = self.host.slots.iter().map(|slot| slot.device.name.as_str()).collect();
         tracing::info!("registered as {} with {}", self.name, devices.join(", "));
         Ok(Link { client, outbox, commands })
     }
@@ -105,7 +112,7 @@ impl Agent<'_> {
     ) -> anyhow::Result<()> {
         let mut running = Running::default();
         let outcome = self.obey(&mut link, &mut running, shutdown).await;
-        running.stops.clear();
+        running.controls.clear();
         let wind_down = async {
             // Said first, so that the devices about to be freed get no new task.
             link.outbox.send(WorkerMessage { kind: Some(Kind::Leaving(Default::default())) }).await.ok();
@@ -134,14 +141,19 @@ impl Agent<'_> {
                 () = &mut shutdown => return Ok(()),
                 Some(finished) = running.attempts.join_next() => {
                     let (start, report) = finished?;
-                    running.stops.retain(|id, _| Some(id) != start.id.as_ref());
+                    running.controls.retain(|id, _| Some(id) != start.id.as_ref());
                     self.finish(&link.outbox, start, report).await;
                 }
                 command = link.commands.message() => {
                     let command = command.map_err(|status| anyhow::anyhow!("{}", status.message()))?;
                     match command.context("it closed the connection")?.kind {
                         Some(command::Kind::Start(start)) => self.begin(link, running, start)?,
-                        Some(command::Kind::Stop(id)) => drop(running.stops.remove(&id)),
+                        Some(command::Kind::Stop(id)) => drop(running.controls.remove(&id)),
+                        Some(command::Kind::Meet(Meet { id, rendezvous })) => {
+                            if let Some(control) = id.and_then(|id| running.controls.get(&id)) {
+                                control.send_replace(Some(rendezvous));
+                            }
+                        }
                         None => tracing::warn!("ignoring a command from a newer coordinator"),
                     }
                 }
@@ -151,13 +163,13 @@ impl Agent<'_> {
 
     fn begin(&self, link: &Link, running: &mut Running, start: Start) -> anyhow::Result<()> {
         let id = start.id.clone().context("it ordered a nameless task")?;
-        let slot = self.slots.iter().find(|slot| slot.device.name == start.device);
+        let slot = self.host.slots.iter().find(|slot| slot.device.name == start.device);
         let slot = slot.context("it named an unknown device")?.clone();
         tracing::info!("{}: attempt {} starts on {}", start.label, id.attempt, start.device);
-        let (stop_sender, stop) = watch::channel(());
-        running.stops.insert(id.clone(), stop_sender);
+        let (control_sender, control) = watch::channel(None);
+        running.controls.insert(id.clone(), control_sender);
         let (host, client, reports) = (self.host.clone(), link.client.clone(), link.outbox.clone());
-        let attempt = Attempt { host, client, slot, id, start: start.clone(), reports, stop };
+        let attempt = Attempt { host, client, slot, id, start: start.clone(), reports, control };
         running.attempts.spawn(async move { (start, attempt.run().await) });
         Ok(())
     }

@@ -1,17 +1,18 @@
 //! Stories of tasks and workers.
 
 mod random;
+mod wide;
 
 use sedcoord_proto::artifact::CHECKPOINT;
 use sedcoord_proto::device::Kind::{Cpu, Cuda, Host};
 use sedcoord_proto::failure::Kind;
 use sedcoord_proto::{
-    EnergySource, Needs, Phase, Start, Stopped, TaskSpec, TrainResult, TrainSpec, device, task_result,
-    task_spec,
+    EnergySource, Needs, Phase, RankId, Start, Stopped, TaskSpec, TrainResult, TrainSpec, command, device,
+    report, task_result, task_spec,
 };
 
 use super::*;
-use crate::testing::{device, energy, failure, result};
+use crate::testing::{device, energy, failure, joined, result};
 
 fn task(sweep: &str, id: &str) -> Task {
     let spec = TaskSpec { kind: Some(task_spec::Kind::Train(TrainSpec::default())), ..TaskSpec::default() };
@@ -60,12 +61,13 @@ impl Story {
                 format!("{}#{} on {worker}", id.task, id.attempt)
             }
             command::Kind::Stop(id) => format!("stop {}#{}", id.task, id.attempt),
+            command::Kind::Meet(meet) => format!("{worker} meets at {}", meet.rendezvous),
         };
         self.effects.commands.drain(..).map(describe).collect()
     }
 
     fn join(&mut self, worker: &str, kind: device::Kind, model: &str) -> Vec<String> {
-        self.tell(Event::Joined { worker: worker.into(), devices: vec![device("d", kind, model)] })
+        self.tell(joined(worker, vec![device("d", kind, model)]))
     }
 
     fn report(
@@ -212,14 +214,16 @@ fn cpu_slots_work_only_until_a_gpu_registers_but_host_slots_always_do() {
     story.end("cpu", ("t", 1), success());
     assert!(story.tell(Event::Wanted(task("a", "next"))).is_empty());
     assert!(story.reason().starts_with("no GPU worker is left"));
-    let needs = Some(Needs { host_only: true, model_group: None });
+    let needs = Some(Needs { host_only: true, ..Needs::default() });
     assert_eq!(story.tell(Event::Wanted(Task { needs, ..task("a", "light") })), ["light#1 on host"]);
 }
 
 #[test]
 fn a_group_stays_on_one_device_model_and_holds_back_nothing_else() {
-    let grouped =
-        |id| Task { needs: Some(Needs { host_only: false, model_group: Some("g".into()) }), ..task("a", id) };
+    let grouped = |id| Task {
+        needs: Some(Needs { model_group: Some("g".into()), ..Needs::default() }),
+        ..task("a", id)
+    };
     let mut story = Story::default();
     story.join("h", Cuda, "H100");
     story.tell(Event::Wanted(grouped("first")));

@@ -7,12 +7,19 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-const WORKERS: usize = 3;
+/// Each worker's model and number of devices.
+const FLEET: [(&str, usize); 3] = [("H100", 2), ("A100", 1), ("H100", 1)];
+const WORKERS: usize = FLEET.len();
 const TASKS: usize = 6;
+/// Tasks with lower numbers are a group. The others may be wide.
+const GROUPED: usize = 2;
+/// More devices than the workers have of any model.
+const TOO_WIDE: u32 = 4;
 
 #[derive(Debug, Clone)]
 enum Step {
-    Want(usize),
+    /// A task, and how many devices it asks for this time.
+    Want(usize, u32),
     Withdraw(usize),
     Join(usize),
     Leave(usize),
@@ -26,7 +33,7 @@ enum Step {
 
 fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
-        4 => (0..TASKS).prop_map(Step::Want),
+        4 => (0..TASKS, 1..=TOO_WIDE).prop_map(|(task, devices)| Step::Want(task, devices)),
         1 => (0..TASKS).prop_map(Step::Withdraw),
         4 => (0..WORKERS).prop_map(Step::Join),
         1 => (0..WORKERS).prop_map(Step::Leave),
@@ -46,7 +53,8 @@ struct World {
     submissions: u64,
     /// Every rank ever started, with its worker and the joules that it has reported.
     ranks: Vec<(String, RankId, f64)>,
-    busy: HashMap<String, RankId>,
+    /// By worker and device.
+    busy: HashMap<(String, String), RankId>,
     winners: HashMap<String, usize>,
 }
 
@@ -54,9 +62,12 @@ impl World {
     fn take(&mut self, step: Step) {
         let worker = |number: usize| format!("w{number}");
         match step {
-            Step::Want(number) => {
+            Step::Want(number, devices) => {
                 self.submissions += 1;
-                let needs = Some(Needs { host_only: false, model_group: (number < 3).then(|| "g".into()) });
+                let needs = Some(match number {
+                    ..GROUPED => Needs { model_group: Some("g".into()), ..Needs::default() },
+                    _ => Needs { devices, ..Needs::default() },
+                });
                 self.tell(Event::Wanted(Task {
                     needs,
                     submission: self.submissions,
@@ -65,9 +76,10 @@ impl World {
             }
             Step::Withdraw(number) => self.tell(Event::Withdrawn(number.to_string())),
             Step::Join(number) => {
-                self.busy.remove(&worker(number));
-                let devices = vec![device("d", Cuda, ["H100", "A100"][number % 2])];
-                self.tell(Event::Joined { worker: worker(number), devices });
+                self.busy.retain(|(name, _), _| *name != worker(number));
+                let (model, count) = FLEET[number];
+                let devices = (0..count).map(|index| device(&index.to_string(), Cuda, model)).collect();
+                self.tell(joined(&worker(number), devices));
             }
             Step::Leave(number) => self.tell(Event::Leaving(worker(number))),
             Step::Lose(number) => self.tell(Event::Lost(worker(number))),
@@ -98,6 +110,7 @@ impl World {
             id: Some(id),
             energy: Some(energy(&[(Phase::Train, joules)])),
             end,
+            listening: Some("here".into()),
             ..Report::default()
         };
         for _ in 0..2 {
@@ -113,17 +126,28 @@ impl World {
         self.scheduler.dispatch(now, &mut effects);
         self.stored
             .extend(effects.changed.into_iter().map(|id| (id.clone(), self.scheduler.tasks()[&id].clone())));
+        let known = self.ranks.len();
         for (worker, command) in effects.commands {
-            if let Some(command::Kind::Start(Start { id: Some(id), .. })) = command.kind {
+            if let Some(command::Kind::Start(Start { id: Some(id), device, .. })) = command.kind {
                 assert_eq!(
                     self.stored[&id.task].attempts.len(),
                     id.attempt as usize,
                     "stored before it is sent"
                 );
                 assert!(self.ranks.iter().all(|rank| rank.1 != id), "an attempt's number is used once");
-                assert_eq!(self.busy.insert(worker.clone(), id.clone()), None, "a device is given out once");
+                assert_eq!(
+                    self.busy.insert((worker.clone(), device), id.clone()),
+                    None,
+                    "a device is given out once"
+                );
                 self.ranks.push((worker, id, 0.0));
             }
+        }
+        for gang in self.ranks[known..].chunk_by(|a, b| a.1.task == b.1.task) {
+            let record = &self.stored[&gang[0].1.task];
+            let ranks = &record.attempts.last().unwrap().ranks;
+            assert_eq!(gang.len(), record.asked().width(), "all ranks start at once");
+            assert!(ranks.iter().all(|rank| rank.on().model == ranks[0].on().model), "ranks have one model");
         }
     }
 
@@ -156,15 +180,18 @@ proptest! {
     #[test]
     fn nothing_is_lost_or_counted_twice_and_all_finishes_once_faults_stop(steps in prop::collection::vec(step(), 0..80)) {
         let mut world = World::default();
-        let healing = (0..WORKERS).map(Step::Join).chain((0..TASKS).map(Step::Want));
+        let healing = (0..WORKERS).map(Step::Join).chain((0..TASKS).map(|task| Step::Want(task, 1 + task as u32 % 3)));
+        // It is first in the queue, and must hold nothing back.
+        world.take(Step::Want(TASKS, TOO_WIDE));
         for step in steps.into_iter().chain(healing) {
             world.take(step);
             world.check();
         }
-        while let Some(index) = world.ranks.iter().position(|(worker, id, _)| world.busy.get(worker) == Some(id)) {
+        while let Some(index) = world.ranks.iter().position(|(_, id, _)| world.busy.values().any(|busy| busy == id)) {
             world.report(index, Some(success()));
             world.check();
         }
         prop_assert_eq!(world.winners.len(), TASKS);
+        prop_assert!(world.scheduler.workers().iter().all(|worker| worker.busy == 0));
     }
 }
