@@ -49,10 +49,15 @@ class DataSet:
     @staticmethod
     def create(folder: Path, kind: str) -> DataSet:
         (folder / kind).mkdir(parents=True)
-        return DataSet(folder / "truth.tsv", folder / "durations.tsv", kind, folder / kind)
+        return DataSet(
+            folder / "truth.tsv", folder / "durations.tsv", kind, folder / kind
+        )
 
     def reference_options(self) -> list[str | Path]:
         return ["--truth", self.truth, "--durations", self.durations]
+
+    def options(self) -> list[str | Path]:
+        return [*self.reference_options(), f"--{self.kind}", self.output]
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,9 @@ def run(command: list[str | Path]) -> Run:
         seconds = perf_counter() - start
         if status != 0:
             errors.seek(0)
-            raise SystemExit(f"{command[0]} failed:\n{errors.read().decode(errors='replace')}")
+            raise SystemExit(
+                f"{command[0]} failed:\n{errors.read().decode(errors='replace')}"
+            )
     return Run(json.loads(printed), seconds, usage.ru_maxrss / 1024)
 
 
@@ -85,16 +92,13 @@ def median_run(runs: list[Run]) -> Run:
 
 def peer_python() -> Path:
     """An interpreter with the peer's packages, which are installed on first use."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sedcoord"
+    cache = (
+        Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sedcoord"
+    )
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     venv = cache / "score-peer"
-    python, installed = venv / "bin" / "python", venv / "installed.txt"
-    wanted = "\n".join(PEER_PACKAGES)
-    if not installed.exists() or installed.read_text() != wanted:
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *PEER_PACKAGES], check=True)
-        installed.write_text(wanted)
-    return python
+    subprocess.run([Path(__file__).with_name("venv"), venv, *PEER_PACKAGES], check=True)
+    return venv / "bin" / "python"
 
 
 def rows(table: Path) -> Iterator[dict[str, str]]:
@@ -117,7 +121,11 @@ def repeat_clips(data: DataSet, times: int, folder: Path) -> DataSet:
             print(*next(rows(source)), sep="\t", file=file)
             for copy in range(times):
                 for row in rows(source):
-                    print(*(row | {"filename": f"{copy}{row['filename']}"}).values(), sep="\t", file=file)
+                    print(
+                        *(row | {"filename": f"{copy}{row['filename']}"}).values(),
+                        sep="\t",
+                        file=file,
+                    )
     return bigger
 
 
@@ -129,14 +137,21 @@ def one_recording(data: DataSet, hours: int, folder: Path) -> DataSet:
         if row["event_label"]:
             events.setdefault(Path(row["filename"]).stem, []).append(row)
     tables, start, count = sorted(data.output.iterdir()), 0.0, 0
-    with (joined.output / "long.tsv").open("w") as scores, joined.truth.open("w") as truth:
+    with (
+        (joined.output / "long.tsv").open("w") as scores,
+        joined.truth.open("w") as truth,
+    ):
         print(*next(rows(tables[0])), sep="\t", file=scores)
         print("filename", "onset", "offset", "event_label", sep="\t", file=truth)
         while start < 3600 * hours:
             table, end = tables[count % len(tables)], start
             for row in events.get(table.stem, []):
-                onset, offset = (f"{start + float(row[time]):.3f}" for time in ("onset", "offset"))
-                print("long.wav", onset, offset, row["event_label"], sep="\t", file=truth)
+                onset, offset = (
+                    f"{start + float(row[time]):.3f}" for time in ("onset", "offset")
+                )
+                print(
+                    "long.wav", onset, offset, row["event_label"], sep="\t", file=truth
+                )
             for line in table.read_text().splitlines()[1:]:
                 _, offset, values = line.split("\t", 2)
                 previous, end = end, round(start + float(offset), 3)
@@ -156,33 +171,52 @@ class Benchmark:
         self.peer_runs: int = args.peer_runs
         self.passed = True
 
-    def ours(self, data: DataSet, *options: str) -> Run:
-        command = [self.coord, "score", *data.reference_options(), f"--{data.kind}", data.output]
-        return median_run([run([*command, "--json", *options]) for _ in range(1 + self.runs)][1:])
+    def ours(self, *option_lists: list[str | Path]) -> list[Run]:
+        """Runs the commands by turns, so that a change in the machine's load reaches all alike."""
+        rounds = [
+            [run([self.coord, "score", "--json", *options]) for options in option_lists]
+            for _ in range(1 + self.runs)
+        ]
+        return [median_run(list(runs)) for runs in zip(*rounds[1:])]
 
     def report(self, name: str, figures: str, met: bool) -> None:
         self.passed &= met
         print(f"{name:<38}{figures}{'' if met else '  MISSED'}", flush=True)
 
     def beside_peer(self, name: str, data: DataSet, *options: str) -> None:
-        command = [*self.peer, data.kind, data.output, *data.reference_options(), *options]
+        command = [
+            *self.peer,
+            data.kind,
+            data.output,
+            *data.reference_options(),
+            *options,
+        ]
         peers = [run(command).report for _ in range(self.peer_runs)]
-        peer_seconds = statistics.median(peer["read_s"] + peer["compute_s"] for peer in peers)
-        ours = self.ours(data, *options)
+        peer_seconds = statistics.median(
+            peer["read_s"] + peer["compute_s"] for peer in peers
+        )
+        [ours] = self.ours([*data.options(), *options])
         suffix = "_op" if data.kind == "detections" else ""
-        gap = max(abs(ours.report[psds + suffix] - peers[0][psds]) for psds in ("psds1", "psds2"))
+        gap = max(
+            abs(ours.report[psds + suffix] - peers[0][psds])
+            for psds in ("psds1", "psds2")
+        )
         speed_up = peer_seconds / ours.seconds
         figures = f"{ours.seconds:.3f} s, peer {peer_seconds:.2f} s: {speed_up:.0f}x; scores within {gap:.0e}"
         self.report(name, figures, speed_up >= MIN_SPEED_UP and gap <= TOLERANCE)
 
     def bootstrap(self, name: str, data: DataSet) -> None:
-        plain, resampled = self.ours(data), self.ours(data, "--bootstrap", "100")
+        plain, resampled = self.ours(
+            data.options(), [*data.options(), "--bootstrap", "100"]
+        )
         cost = resampled.seconds / plain.seconds
-        figures = f"{resampled.seconds:.3f} s against {plain.seconds:.3f} s: {cost:.1f}x"
+        figures = (
+            f"{resampled.seconds:.3f} s against {plain.seconds:.3f} s: {cost:.1f}x"
+        )
         self.report(name, figures, cost < MAX_BOOTSTRAP_COST)
 
     def growth(self, name: str, small_data: DataSet, large_data: DataSet) -> None:
-        small, large = self.ours(small_data), self.ours(large_data)
+        small, large = self.ours(small_data.options(), large_data.options())
         time, memory = large.seconds / small.seconds, large.peak_mib / small.peak_mib
         figures = (
             f"{large.seconds:.3f} s against {small.seconds:.3f} s: {time:.1f}x; "
@@ -194,21 +228,32 @@ class Benchmark:
 def main() -> None:
     release = Path(__file__).resolve().parent.parent / "target" / "release"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", type=Path, help="score.py, which calls and times the reference packages")
-    parser.add_argument("--data", type=Path, help="default: ../golden/metrics/validation from the peer")
+    parser.add_argument(
+        "peer", type=Path, help="score.py, which calls and times the reference packages"
+    )
+    parser.add_argument(
+        "--data", type=Path, help="default: ../golden/metrics/validation from the peer"
+    )
     parser.add_argument("--coord", type=Path, default=release / "coord")
-    parser.add_argument("--runs", type=int, default=5, help="timed runs of coord, after one warm-up")
+    parser.add_argument(
+        "--runs", type=int, default=5, help="timed runs of coord, after one warm-up"
+    )
     parser.add_argument("--peer-runs", type=int, default=3)
     parser.add_argument("--only", choices=["speed", "scaling"])
     args = parser.parse_args()
-    source: Path = args.data or args.peer.resolve().parent.parent / "golden" / "metrics" / "validation"
+    source: Path = (
+        args.data
+        or args.peer.resolve().parent.parent / "golden" / "metrics" / "validation"
+    )
 
     bench = Benchmark(args)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         truth, durations = source / "ground_truth.tsv", source / "durations.tsv"
         scores = DataSet(truth, durations, "scores", folder / "scores")
-        detections = DataSet(truth, durations, "detections", folder / "operating_points")
+        detections = DataSet(
+            truth, durations, "detections", folder / "operating_points"
+        )
         run([*bench.peer, "unpack", source / "scores.safetensors.gz", scores.output])
         with tarfile.open(source / "operating_points.tar.gz") as archive:
             archive.extractall(folder, filter="data")
@@ -223,7 +268,9 @@ def main() -> None:
             for data in (scores, detections):
                 bigger = repeat_clips(data, 10, folder / f"more-{data.kind}")
                 bench.growth(f"Ten times the clips, {data.kind}", data, bigger)
-            hour, ten_hours = (one_recording(scores, hours, folder / f"{hours}h") for hours in (1, 10))
+            hour, ten_hours = (
+                one_recording(scores, hours, folder / f"{hours}h") for hours in (1, 10)
+            )
             bench.growth("Ten hours against the clips", scores, ten_hours)
             bench.growth("Ten hours against one", hour, ten_hours)
     sys.exit(0 if bench.passed else 1)
