@@ -11,12 +11,16 @@ fn main() {
 
     let mut shim = cc::Build::new();
     shim.cpp(true).std("c++17").opt_level(1).flag("-fopenmp").files(["shim/shim.cpp", "shim/frozen.cpp"]);
-    system_include(&mut shim, &libtorch.join("include"));
+    ["include", "include/torch/csrc/api/include"].iter().for_each(|folder| system_include(&mut shim, &libtorch.join(folder)));
+    shim.define("USE_DISTRIBUTED", None).define("USE_C10D_GLOO", None).include("shim").file("shim/group.cpp");
     let with_cuda = lib.join("libtorch_cuda.so").exists();
     if with_cuda {
-        let headers = env::var_os("SEDCOORD_CUDA_INCLUDE").map_or(nvidia.join("cu13/include"), PathBuf::from);
-        system_include(&mut shim, &headers);
-        shim.file("shim/cuda.cpp");
+        // The set-up script fetches the headers that are not beside libtorch.
+        let fetched = env::var_os("SEDCOORD_CUDA_HEADERS").map(PathBuf::from);
+        for packages in fetched.iter().chain([&nvidia]) {
+            ["cu13/include", "nccl/include"].iter().for_each(|folder| system_include(&mut shim, &packages.join(folder)));
+        }
+        shim.define("USE_C10D_NCCL", None).files(["shim/cuda.cpp", "shim/nccl.cpp"]);
     } else {
         shim.file("shim/no_cuda.cpp");
     }
@@ -34,7 +38,7 @@ fn main() {
     println!("cargo::metadata=link_arg={link_arg}");
     println!("cargo::rustc-link-arg={link_arg}");
     println!("cargo::rerun-if-changed=shim");
-    println!("cargo::rerun-if-env-changed=SEDCOORD_CUDA_INCLUDE");
+    println!("cargo::rerun-if-env-changed=SEDCOORD_CUDA_HEADERS");
 }
 
 /// As a system folder, so that the compiler warns about our code only.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use sedcoord_native::group::Group;
 use tch::Tensor;
 
 /// This process's place among the ranks of a job.
@@ -14,6 +15,11 @@ pub trait Collective {
 
     /// Replaces `tensor` by its sum over the ranks, which must all make the same calls in the same order.
     fn sum(&self, tensor: &mut Tensor);
+
+    /// Whether [`Collective::sum`] does nothing, so that a step may use several streams and be recorded.
+    fn is_trivial(&self) -> bool {
+        false
+    }
 
     /// This rank's rows of a batch.
     fn rows(&self, batch_rows: usize) -> Range<usize> {
@@ -34,4 +40,22 @@ impl Collective for Alone {
     }
 
     fn sum(&self, _: &mut Tensor) {}
+
+    fn is_trivial(&self) -> bool {
+        true
+    }
+}
+
+impl Collective for Group {
+    fn rank(&self) -> usize {
+        self.rank()
+    }
+
+    fn world(&self) -> usize {
+        self.world()
+    }
+
+    fn sum(&self, tensor: &mut Tensor) {
+        self.sum(tensor);
+    }
 }

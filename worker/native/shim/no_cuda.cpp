@@ -1,4 +1,4 @@
-// Takes the place of cuda.cpp when libtorch was built for CPUs only.
+// Takes the place of cuda.cpp and nccl.cpp when libtorch was built for CPUs only.
 
 #define REFUSED(name) \
   extern "C" const char* name() { return "this libtorch has no CUDA support"; }
@@ -12,3 +12,4 @@ REFUSED(sedcoord_graph_end)
 REFUSED(sedcoord_graph_replay)
 REFUSED(sedcoord_graph_free)
 REFUSED(sedcoord_peak_device_bytes)
+REFUSED(sedcoord_group_nccl)

@@ -8,6 +8,7 @@ pub mod cuda;
 pub mod dropout;
 pub mod frozen;
 pub mod gate;
+pub mod group;
 pub mod random;
 pub mod recurrence;
 pub mod runtime;

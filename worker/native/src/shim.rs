@@ -4,6 +4,8 @@ use std::ffi::{CStr, c_char, c_void};
 
 use torch_sys::C_tensor;
 
+use crate::group::Member;
+
 /// Null, or the message of a C++ exception.
 #[must_use]
 #[repr(transparent)]
@@ -53,6 +55,11 @@ unsafe extern "C" {
         bias: *const C_tensor,
         output: *mut C_tensor,
     ) -> Failure;
+
+    pub fn sedcoord_group_gloo(member: &Member, group: &mut *mut c_void) -> Failure;
+    pub fn sedcoord_group_nccl(member: &Member, group: &mut *mut c_void) -> Failure;
+    pub fn sedcoord_group_sum(group: *mut c_void, tensor: *mut C_tensor) -> Failure;
+    pub fn sedcoord_group_free(group: *mut c_void) -> Failure;
 
     pub safe fn sedcoord_stream_new(urgent: bool, id: &mut i64) -> Failure;
     pub safe fn sedcoord_stream_current(id: &mut i64, handle: &mut *mut c_void) -> Failure;

@@ -36,7 +36,7 @@ impl<'a> Trainer<'a> {
         collective: &'a dyn Collective,
     ) -> Self {
         let (shares, device) = (settings.train.batch, examples.targets.device());
-        let recordable = device.is_cuda() && collective.world() == 1 && network.is_fused(path, device);
+        let recordable = device.is_cuda() && collective.is_trivial() && network.is_fused(path, device);
         let step = Step {
             network,
             path,
