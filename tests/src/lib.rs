@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
+use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -78,6 +79,17 @@ impl Home {
     /// Runs `coord` to its end.
     pub fn coord(&self, arguments: &str) -> Output {
         self.command("coord", arguments).output().expect("the binaries are built")
+    }
+
+    /// Returns once the coordinator of the `state` folder has recorded a checkpoint.
+    pub fn wait_for_checkpoint(&self, state: &str) {
+        let inside = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let attempts = || inside(self.path(state).join("artifacts")).flat_map(inside);
+        let pause = || std::thread::sleep(Duration::from_millis(20));
+        let stored = (0..6000).inspect(|_| pause()).any(|_| attempts().any(|attempt| attempt.join("last.safetensors").exists()));
+        assert!(stored, "no checkpoint within two minutes");
+        // The record follows the file.
+        (0..15).for_each(|_| pause());
     }
 
     /// Starts `coord serve`.

@@ -37,7 +37,7 @@ fn a_submitted_sweep_learns_is_metered_and_is_not_trained_twice() {
             let weighted = number(&test[network][format!("ew_{metric}")]);
             assert!((weighted - number(&test[network][metric]) * weight).abs() < 1e-9);
         }
-        let wanted = [&format!("variant={}", job["variant"]), "network=\"student\"", "\"dev_test\"", "\"psds2\""];
+        let wanted = [&format!("variant={}", job["variant"]), "network=\"student\"", "\"dev_test\"", "scenario=\"2\""];
         let series: Vec<_> = exported.iter().filter(|(labels, _)| wanted.iter().all(|label| labels.contains(label))).collect();
         assert!(series.len() == 1 && series[0].1 == number(&test["student"]["ew_psds2"]), "{exported:?}");
     }

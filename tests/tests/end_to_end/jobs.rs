@@ -2,7 +2,6 @@
 
 use std::fmt::Write as _;
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use sedcoord_tests::{Home, Running, Tensors, ended_with, json, number, succeeded};
@@ -52,9 +51,8 @@ fn a_killed_run_carries_on_to_the_bits_of_an_unbroken_one() {
     let home = Home::with_sounds();
     home.write_sweep("long", "", "epochs = 30\n");
     let mut command = home.command("coord", "run long.toml --state broken");
-    let mut first = Running(command.env("SEDCOORD_LOG", "debug").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
-    let mut log = BufReader::new(first.0.stderr.take().unwrap()).lines();
-    assert!(log.any(|line| line.unwrap().contains("stored a checkpoint")));
+    let first = Running(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+    home.wait_for_checkpoint("broken");
     drop(first);
 
     let resumed = json(&succeeded(home.coord("run long.toml --state broken --json")))["jobs"][0].take();
@@ -130,12 +128,14 @@ fn post_processing_is_tuned_on_validation_data_and_reported_beside_the_median() 
 fn audioset_strong_joins_the_strong_pool_only_when_asked() {
     let home = Home::with_sounds();
     home.synth("more", "--seed 3 --clip-seconds 1 --strong 30 --weak 1 --unlabeled 1 --validation 1 --test 1");
-    for (from, to) in [
-        ("audio/train/synthetic21_train/soundscapes", "audio/train/strong_label_real"),
-        ("metadata/train/synthetic21_train/soundscapes.tsv", "metadata/train/audioset_strong.tsv"),
-    ] {
-        fs::rename(home.path("more").join(from), home.path("sounds").join(to)).unwrap();
+    // Under their own names they would pass for dev-test's clips, and be left out.
+    let (from, to) = (home.path("more/audio/train/synthetic21_train/soundscapes"), home.path("sounds/audio/train/strong_label_real"));
+    fs::create_dir(&to).unwrap();
+    for clip in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        fs::rename(clip.path(), to.join(format!("Y{}", clip.file_name().display()))).unwrap();
     }
+    let table = fs::read_to_string(home.path("more/metadata/train/synthetic21_train/soundscapes.tsv")).unwrap();
+    fs::write(home.path("sounds/metadata/train/audioset_strong.tsv"), table.trim_end().replace('\n', "\nY")).unwrap();
     home.write_sweep("real", "", "epochs = 1\n[space]\n\"data.audioset_strong\" = [false, true]\n");
     let jobs = run(&home, "real");
     assert!(Tensors::at(&jobs[0]["model"]).tensors != Tensors::at(&jobs[1]["model"]).tensors);
