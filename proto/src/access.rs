@@ -1,6 +1,8 @@
 //! How clients and workers reach the coordinator, and the token that every call carries.
 
+use std::error::Error;
 use std::fmt;
+use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,10 +10,11 @@ use std::time::Duration;
 use tonic::metadata::{Ascii, MetadataValue};
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri};
 use tonic::{Request, Status};
 
 use crate::coordinator_client::CoordinatorClient;
+use crate::credentials::{AUTHORITY_FILE, Credentials};
 
 /// Where `coord serve` listens, and clients look, unless told otherwise.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7470";
@@ -25,7 +28,11 @@ pub const PING_INTERVAL: Duration = Duration::from_secs(10);
 pub const PING_TIMEOUT: Duration = Duration::from_secs(30);
 /// The largest message that either side accepts.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long opening a connection may take, and then its TLS handshake.
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Plain gRPC to a port that expects TLS fails with no word on why.
+pub const TLS_HINT: &str = "if it uses TLS, its address starts with https://";
+const DEFAULT_PORT: u16 = 7470;
 
 /// A client that sends the token with every call.
 pub type Client = CoordinatorClient<InterceptedService<Channel, Token>>;
@@ -37,19 +44,26 @@ pub enum AccessError {
     #[error("{0:?} is not a coordinator's address; write it as http://{DEFAULT_ADDRESS}")]
     Address(String),
     /// Plain gRPC would show the token to the network.
-    #[error(
-        "{0} needs TLS, which this version lacks: the API works only in plain text on a loopback address"
-    )]
+    #[error("{0} is not on loopback, so it needs TLS: start it with https://")]
     NeedsTls(String),
+    /// A certificate or key is missing or unreadable.
+    #[error("the API needs TLS here, and {} cannot be read; `coord certs HOST` on the coordinator's machine makes it", .0.display())]
+    TlsFile(PathBuf, #[source] io::Error),
+    /// A certificate or key is in another format.
+    #[error("{} is not in PEM format", .0.display())]
+    NotPem(PathBuf),
+    /// The certificate does not parse, or the host's name cannot be checked against one.
+    #[error("cannot set up TLS for {0} with {AUTHORITY_FILE}")]
+    Tls(String, #[source] tonic::transport::Error),
     /// The token cannot travel in a header.
     #[error("the token must be one word of printable ASCII characters")]
     TokenText,
     /// There is no default place for the token file.
-    #[error("there is no home folder for the token file; set {TOKEN_VARIABLE}")]
+    #[error("there is no home folder for the credentials; give --credentials")]
     NoHome,
     /// The token file is missing or unreadable.
     #[error("no token: set {TOKEN_VARIABLE}, or start `coord serve` once to create {}", .0.display())]
-    TokenFile(PathBuf, #[source] std::io::Error),
+    TokenFile(PathBuf, #[source] io::Error),
 }
 
 /// The shared secret. It has no `Display`, and its `Debug` hides it.
@@ -67,20 +81,6 @@ impl Token {
             format!("Bearer {secret}").parse().map_err(|_| AccessError::TokenText)?;
         header.set_sensitive(true);
         Ok(Self(header))
-    }
-
-    /// From `SEDCOORD_TOKEN`, else from [`Token::file`].
-    pub fn find() -> Result<Self, AccessError> {
-        if let Some(secret) = std::env::var_os(TOKEN_VARIABLE).filter(|secret| !secret.is_empty()) {
-            return Self::new(&secret.to_string_lossy());
-        }
-        let file = Self::file()?;
-        Self::new(&std::fs::read_to_string(&file).map_err(|error| AccessError::TokenFile(file, error))?)
-    }
-
-    /// `sedcoord/token` in the user's configuration folder.
-    pub fn file() -> Result<PathBuf, AccessError> {
-        Ok(dirs::config_dir().ok_or(AccessError::NoHome)?.join("sedcoord/token"))
     }
 
     /// What [`TOKEN_HEADER`] must hold.
@@ -109,14 +109,29 @@ pub struct Coordinators {
     #[arg(long = "coordinator", env = "SEDCOORD_COORDINATOR", value_name = "URL")]
     #[arg(value_delimiter = ',', default_value = DEFAULT_ADDRESS)]
     pub addresses: Vec<String>,
+    /// What it is reached with.
+    #[command(flatten)]
+    pub credentials: Credentials,
 }
 
-/// No coordinator answered. Trying again may help.
+impl Coordinators {
+    /// The addresses, with the user's token and certificate.
+    pub fn access(&self) -> Result<Access, AccessError> {
+        Access::new(&self.addresses, self.credentials.token()?, &self.credentials)
+    }
+}
+
+/// No coordinator could be reached.
 #[derive(Debug, thiserror::Error)]
-#[error("no coordinator answers at {addresses}; is `coord serve` running?")]
-pub struct Unreachable {
-    addresses: String,
-    source: Option<tonic::transport::Error>,
+pub enum Unreachable {
+    /// Trying again may help.
+    #[error("no coordinator answers at {0}; is `coord serve` running?")]
+    Silent(String),
+    /// What answered could not prove itself to be the coordinator. Trying again will not help.
+    #[error(
+        "TLS with {0} failed: {1}. {AUTHORITY_FILE} must be the coordinator's, and `coord certs` must have named this host"
+    )]
+    Untrusted(String, String),
 }
 
 /// Checked addresses, with the token for them.
@@ -127,10 +142,10 @@ pub struct Access {
 }
 
 impl Access {
-    /// Each address is `HOST:PORT` or `http://HOST:PORT`, on loopback.
-    pub fn new(addresses: &[String], token: Token) -> Result<Self, AccessError> {
-        let endpoints = addresses.iter().map(|address| endpoint(address.trim())).collect::<Result<_, _>>()?;
-        Ok(Self { endpoints, token })
+    /// Each address is a URL, or `HOST[:PORT]`, which stands for `http` on loopback and `https` elsewhere.
+    pub fn new(addresses: &[String], token: Token, credentials: &Credentials) -> Result<Self, AccessError> {
+        let endpoints = addresses.iter().map(|address| endpoint(address.trim(), credentials));
+        Ok(Self { endpoints: endpoints.collect::<Result<_, _>>()?, token })
     }
 
     /// Connects to the first address that answers.
@@ -140,42 +155,66 @@ impl Access {
 
     /// Like [`Access::connect`], and gives the `HOST:PORT` that answered too.
     pub async fn reach(&self) -> Result<(Client, String), Unreachable> {
-        let mut source = None;
+        let mut untrusted = None;
         for endpoint in &self.endpoints {
             match endpoint.connect().await {
                 Ok(channel) => {
                     let client = CoordinatorClient::with_interceptor(channel, self.token.clone());
-                    let uri = endpoint.uri();
-                    let port =
-                        uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
-                    let address = format!("{}:{port}", uri.host().unwrap_or_default());
+                    let address = endpoint.uri().authority().expect("it has a host").to_string();
                     return Ok((client.max_decoding_message_size(MAX_MESSAGE_BYTES), address));
                 }
-                Err(error) => source = Some(error),
+                Err(error) => {
+                    let refusal = |cause| Unreachable::Untrusted(endpoint.uri().to_string(), cause);
+                    untrusted = tls_failure(&error).map(refusal).or(untrusted);
+                }
             }
         }
         let addresses: Vec<String> =
             self.endpoints.iter().map(|endpoint| endpoint.uri().to_string()).collect();
-        Err(Unreachable { addresses: addresses.join(", "), source })
+        Err(untrusted.unwrap_or(Unreachable::Silent(addresses.join(", "))))
     }
 }
 
-fn endpoint(address: &str) -> Result<Endpoint, AccessError> {
+/// rustls's objections arrive as invalid data, perhaps inside another I/O error.
+fn tls_failure(error: &(dyn Error + 'static)) -> Option<String> {
+    match error.downcast_ref::<io::Error>() {
+        Some(error) if error.kind() == ErrorKind::InvalidData => Some(error.to_string()),
+        Some(error) => tls_failure(error.get_ref()?),
+        None => tls_failure(error.source()?),
+    }
+}
+
+fn url(address: &str) -> Result<Uri, AccessError> {
     let malformed = || AccessError::Address(address.to_owned());
-    let url = if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
-    let endpoint = Endpoint::from_shared(url).map_err(|_| malformed())?;
-    let host = endpoint.uri().host().ok_or_else(malformed)?;
+    let uri: Uri = address.parse().map_err(|_| malformed())?;
+    let host = uri.host().filter(|host| !host.is_empty()).ok_or_else(malformed)?;
     let on_loopback = host.eq_ignore_ascii_case("localhost")
         || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
-    match endpoint.uri().scheme_str() {
-        Some("http") if on_loopback => Ok(endpoint
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PING_TIMEOUT)
-            .keep_alive_while_idle(true)),
-        Some("http" | "https") => Err(AccessError::NeedsTls(address.to_owned())),
-        _ => Err(malformed()),
+    let port = match uri.port_u16() {
+        None if uri.authority().is_some_and(|authority| authority != host) => return Err(malformed()),
+        port => port.unwrap_or(DEFAULT_PORT),
+    };
+    let scheme = match uri.scheme_str() {
+        None | Some("http") if on_loopback => "http",
+        None | Some("https") => "https",
+        Some("http") => return Err(AccessError::NeedsTls(address.to_owned())),
+        Some(_) => return Err(malformed()),
+    };
+    format!("{scheme}://{host}:{port}").parse().map_err(|_| malformed())
+}
+
+fn endpoint(address: &str, credentials: &Credentials) -> Result<Endpoint, AccessError> {
+    let endpoint = Endpoint::from(url(address)?)
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT)
+        .keep_alive_while_idle(true);
+    if endpoint.uri().scheme_str() == Some("http") {
+        return Ok(endpoint);
     }
+    let authority = Certificate::from_pem(credentials.pem(AUTHORITY_FILE)?);
+    let tls = ClientTlsConfig::new().ca_certificate(authority).timeout(CONNECT_TIMEOUT);
+    endpoint.tls_config(tls).map_err(|error| AccessError::Tls(address.to_owned(), error))
 }
 
 #[cfg(test)]
@@ -183,15 +222,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_loopback_addresses_are_accepted() {
-        for address in ["127.0.0.1:1", "http://localhost:1", "http://[::1]:1/"] {
-            assert!(endpoint(address).is_ok(), "{address}");
+    fn only_loopback_addresses_go_without_tls() {
+        for (address, expected) in [
+            ("127.0.0.1:1", "http://127.0.0.1:1/"),
+            ("HTTP://localhost", "http://localhost:7470/"),
+            ("http://[::1]:1/", "http://[::1]:1/"),
+            ("https://localhost:1", "https://localhost:1/"),
+            ("192.0.2.1:1", "https://192.0.2.1:1/"),
+            ("cluster.invalid", "https://cluster.invalid:7470/"),
+        ] {
+            assert_eq!(url(address).unwrap().to_string(), expected);
         }
-        for address in ["192.0.2.1:1", "http://cluster.invalid:1", "https://localhost:1"] {
-            assert!(matches!(endpoint(address), Err(AccessError::NeedsTls(_))), "{address}");
-        }
-        for address in ["", "two words", "ftp://localhost:1"] {
-            assert!(matches!(endpoint(address), Err(AccessError::Address(_))), "{address}");
+        assert!(matches!(url("http://cluster.invalid:1"), Err(AccessError::NeedsTls(_))));
+        for address in ["", "two words", "ftp://localhost:1", "localhost:99999"] {
+            assert!(matches!(url(address), Err(AccessError::Address(_))), "{address}");
         }
     }
 

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod artifact;
+pub mod credentials;
 mod names;
 mod pipe;
 mod records;

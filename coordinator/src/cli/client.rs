@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use sedcoord_proto::access::{Access, Client, Coordinators, Token};
+use sedcoord_proto::access::{Access, Client, Coordinators, TLS_HINT, Unreachable};
 use sedcoord_proto::{StatusReply, StatusRequest, SubmitRequest, SweepName, SweepStatus};
 use sedcoord_sweep::Sweep;
 use tonic::{Code, Status};
@@ -20,12 +20,15 @@ pub(super) struct Connection(Client);
 impl Connection {
     /// With the user's token.
     pub async fn open(coordinators: &Coordinators) -> anyhow::Result<Self> {
-        Self::with_token(&coordinators.addresses, Token::find().map_err(BadInput::of)?).await
+        Self::with(&coordinators.access().map_err(BadInput::of)?).await
     }
 
-    pub async fn with_token(addresses: &[String], token: Token) -> anyhow::Result<Self> {
-        let connected = Access::new(addresses, token).map_err(BadInput::of)?.connect().await;
-        Ok(Self(connected.map_err(|error| anyhow::anyhow!("{error}"))?))
+    pub async fn with(access: &Access) -> anyhow::Result<Self> {
+        match access.connect().await {
+            Ok(client) => Ok(Self(client)),
+            Err(error @ Unreachable::Untrusted(..)) => Err(BadInput::of(error).into()),
+            Err(error) => Err(error.into()),
+        }
     }
 
     pub async fn submit(&mut self, sweep: &Sweep) -> anyhow::Result<SweepStatus> {
@@ -86,6 +89,6 @@ fn explain(status: Status) -> anyhow::Error {
         Code::Unauthenticated | Code::NotFound | Code::InvalidArgument | Code::OutOfRange => {
             BadInput(status.message().into()).into()
         }
-        _ => anyhow::anyhow!("the call to the coordinator failed: {}", status.message()),
+        _ => anyhow::anyhow!("the call to the coordinator failed: {} ({TLS_HINT})", status.message()),
     }
 }

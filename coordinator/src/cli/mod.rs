@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output, progress and logs to standard error.
 
+mod certs;
 mod client;
 mod progress;
 mod read;
@@ -36,6 +37,8 @@ enum Command {
     Run(run::Args),
     /// Run the coordinator
     Serve(serve::Args),
+    /// Make the certificates and the token that workers on other machines need
+    Certs(certs::Args),
     /// Give a sweep to a running coordinator
     Submit(submit::Args),
     /// Show sweeps, what they are running and what they wait for
@@ -66,6 +69,7 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(args) => with_runtime("warn", run::run(args)),
         Command::Serve(args) => with_runtime("info", serve::run(args)),
+        Command::Certs(args) => certs::run(args),
         Command::Submit(args) => with_runtime("warn", submit::run(args)),
         Command::Status(args) => with_runtime("warn", read::status(args)),
         Command::Results(args) => with_runtime("warn", read::results(args)),

@@ -6,7 +6,7 @@ use std::process::{ExitCode, Stdio};
 use std::time::Duration;
 
 use anyhow::Context;
-use sedcoord_proto::access::{TOKEN_VARIABLE, Token};
+use sedcoord_proto::access::{Access, TOKEN_VARIABLE, Token};
 use sedcoord_sweep::Sweep;
 use tokio::process::{Child, Command};
 
@@ -54,6 +54,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut server = Server::start(Config {
         state: state.clone(),
         listen: (Ipv4Addr::LOCALHOST, 0).into(),
+        always_tls: false,
+        credentials: Default::default(),
         metrics_listen: args.metrics_listen,
         token: Token::new(&secret)?,
         // What an earlier run left unfinished is taken up only if this file still wants it.
@@ -70,7 +72,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     // The worker exits when this closes, however this process ends.
     let lifeline = worker.stdin.take();
     let work = async {
-        let mut connection = Connection::with_token(&[address], Token::new(&secret)?).await?;
+        let access = Access::new(&[address], Token::new(&secret)?, &Default::default())?;
+        let mut connection = Connection::with(&access).await?;
         connection.submit(&sweep).await?;
         let status = connection.follow(&sweep.name, true).await?;
         submit::print_outcome(&mut connection, &status, args.format).await

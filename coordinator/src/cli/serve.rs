@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use sedcoord_proto::access::DEFAULT_ADDRESS;
+use sedcoord_proto::credentials::Credentials;
 
 use super::{interruption, print};
 use crate::BadInput;
@@ -12,7 +13,7 @@ use crate::server::{Config, Server, token};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    /// The API's address, on loopback. Port 0 takes a free one
+    /// The API's address. Off loopback it speaks TLS, with the files that `coord certs` makes. Port 0 takes a free one
     #[arg(long, env = "SEDCOORD_LISTEN", value_name = "ADDR", default_value = DEFAULT_ADDRESS, value_parser = address)]
     listen: SocketAddr,
     /// Where Prometheus scrapes /metrics, which needs no token
@@ -22,6 +23,11 @@ pub(super) struct Args {
     /// The folder for the state and the artifacts [default: sedcoord in the user's state folder]
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
+    /// Speak TLS on loopback too
+    #[arg(long)]
+    tls: bool,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -32,12 +38,19 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let state = args.state.or_else(|| Some(dirs::state_dir()?.join("sedcoord")));
     let state = state.ok_or_else(|| BadInput("there is no home folder; give --state".into()))?;
     let interrupted = interruption()?;
-    let token = token::find_or_create()?;
-    let config =
-        Config { state, listen: args.listen, metrics_listen: Some(args.metrics_listen), token, resume: true };
+    let token = token::find_or_create(&args.credentials)?;
+    let config = Config {
+        state,
+        listen: args.listen,
+        always_tls: args.tls,
+        credentials: args.credentials,
+        metrics_listen: Some(args.metrics_listen),
+        token,
+        resume: true,
+    };
     let mut server = Server::start(config.clone()).await?;
     tracing::info!("the state is in {}", config.state.display());
-    print(&format!("api: http://{}", server.address))?;
+    print(&format!("api: {}://{}", if config.uses_tls() { "https" } else { "http" }, server.address))?;
     if let Some(address) = server.metrics_address {
         print(&format!("metrics: http://{address}/metrics"))?;
     }

@@ -3,6 +3,7 @@
 mod api;
 mod engine;
 mod metrics;
+pub mod tls;
 pub mod token;
 mod transfer;
 
@@ -10,14 +11,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use sedcoord_proto::access::{AccessError, MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, Token};
+use sedcoord_proto::access::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, Token};
 use sedcoord_proto::coordinator_server::CoordinatorServer;
+use sedcoord_proto::credentials::Credentials;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 
-use crate::BadInput;
 use crate::artifacts::Artifacts;
 use crate::cluster::Cluster;
 use crate::store::{RedbStore, Store};
@@ -28,14 +29,25 @@ use engine::Engine;
 pub struct Config {
     /// The folder for its store and artifacts.
     pub state: PathBuf,
-    /// The API's address, which must be on loopback.
+    /// The API's address.
     pub listen: SocketAddr,
+    /// Whether the API speaks TLS on loopback too. On any other address it always does.
+    pub always_tls: bool,
+    /// Where the certificate and key for TLS are.
+    pub credentials: Credentials,
     /// Where `/metrics` is served, if anywhere.
     pub metrics_listen: Option<SocketAddr>,
     /// What every call must carry.
     pub token: Token,
     /// Whether unfinished sweeps carry on without being submitted again.
     pub resume: bool,
+}
+
+impl Config {
+    /// Whether the API speaks TLS.
+    pub fn uses_tls(&self) -> bool {
+        self.always_tls || !self.listen.ip().is_loopback()
+    }
 }
 
 /// A coordinator that is taking calls.
@@ -52,9 +64,7 @@ pub struct Server {
 impl Server {
     /// Opens the state and starts listening.
     pub async fn start(config: Config) -> anyhow::Result<Self> {
-        if !config.listen.ip().is_loopback() {
-            return Err(BadInput::of(AccessError::NeedsTls(config.listen.to_string())).into());
-        }
+        let grpc = if config.uses_tls() { tls::server(&config.credentials)? } else { Default::default() };
         let store = RedbStore::open(&config.state)?;
         let mut cluster = Cluster::restore(store.load()?)?;
         cluster.pause(|_| !config.resume);
@@ -71,7 +81,7 @@ impl Server {
         engine_thread.spawn_blocking(run);
         let api = CoordinatorServer::new(api::Api { engine: engine.clone(), artifacts: artifacts.clone() })
             .max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let serve = tonic::transport::Server::builder()
+        let serve = grpc
             .http2_keepalive_interval(Some(PING_INTERVAL))
             .http2_keepalive_timeout(Some(PING_TIMEOUT))
             .add_service(InterceptedService::new(api, token::guard(&config.token)))

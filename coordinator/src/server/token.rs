@@ -6,6 +6,8 @@ use std::path::Path;
 
 use anyhow::Context;
 use sedcoord_proto::access::{AccessError, TOKEN_HEADER, Token};
+use sedcoord_proto::credentials::Credentials;
+use tempfile::NamedTempFile;
 use tonic::service::Interceptor;
 use tonic::{Request, Status};
 
@@ -19,28 +21,38 @@ pub fn new_secret() -> anyhow::Result<String> {
 }
 
 /// The user's token. If there is none, a private file is made with a new one.
-pub fn find_or_create() -> anyhow::Result<Token> {
-    if let Err(AccessError::TokenFile(file, error)) = Token::find()
+pub fn find_or_create(credentials: &Credentials) -> anyhow::Result<Token> {
+    if let Err(AccessError::TokenFile(file, error)) = credentials.token()
         && error.kind() == ErrorKind::NotFound
     {
-        create(&file).with_context(|| format!("cannot create {}", file.display()))?;
+        create(&file)?;
         tracing::info!("made a token in {}", file.display());
     }
-    Ok(Token::find().map_err(BadInput::of)?)
+    Ok(credentials.token().map_err(BadInput::of)?)
 }
 
-fn create(file: &Path) -> anyhow::Result<()> {
-    let folder = file.parent().context("it has no folder")?;
-    sedcoord_data::create_private_dir(folder)?;
-    let mut draft =
-        tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o600)).tempfile_in(folder)?;
-    writeln!(draft, "{}", new_secret()?)?;
-    draft.as_file().sync_all()?;
-    match draft.persist_noclobber(file) {
-        // Another server that started at the same moment has made one.
-        Err(failed) if failed.error.kind() != ErrorKind::AlreadyExists => Err(failed.error.into()),
+/// Puts a new token in `file`, unless one is there, as when another server started at the same moment.
+pub(super) fn create(file: &Path) -> anyhow::Result<()> {
+    match private_draft(file, &format!("{}\n", new_secret()?))?.persist_noclobber(file) {
+        Err(failed) if failed.error.kind() != ErrorKind::AlreadyExists => {
+            Err(failed.error).with_context(|| format!("cannot create {}", file.display()))
+        }
         _ => Ok(()),
     }
+}
+
+/// `text` in a file of mode 0600, ready to be renamed to `file`.
+pub(super) fn private_draft(file: &Path, text: &str) -> anyhow::Result<NamedTempFile> {
+    let write = || {
+        let folder = file.parent().context("it has no folder")?;
+        sedcoord_data::create_private_dir(folder)?;
+        let mut draft =
+            tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o600)).tempfile_in(folder)?;
+        draft.write_all(text.as_bytes())?;
+        draft.as_file().sync_all()?;
+        anyhow::Ok(draft)
+    };
+    write().with_context(|| format!("cannot create {}", file.display()))
 }
 
 /// Refuses every call that lacks `token`.

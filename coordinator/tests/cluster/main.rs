@@ -8,6 +8,7 @@ mod refusals;
 mod site;
 mod stand_in;
 mod sweeps;
+mod tls;
 
 use std::process::ExitCode;
 
@@ -67,5 +68,8 @@ fn all_trials() -> Vec<Trial> {
         refusals::the_first_server_makes_a_private_token_file,
         refusals::bad_input_exits_with_2_before_any_training,
         refusals::artifacts_stay_in_their_folder_and_stale_ones_are_refused,
+        tls::a_job_spans_two_workers_that_have_only_the_authority_and_the_token,
+        tls::a_coordinator_that_cannot_prove_itself_is_refused,
+        tls::certificates_are_replaced_only_when_asked_and_the_token_stays,
     ]
 }

@@ -17,7 +17,7 @@ fn code<T>(outcome: Result<T, tonic::Status>) -> Code {
 }
 
 async fn connect(server: &Server, token: &str) -> Client {
-    Access::new(std::slice::from_ref(&server.address), Token::new(token).unwrap())
+    Access::new(std::slice::from_ref(&server.address), Token::new(token).unwrap(), &Default::default())
         .unwrap()
         .connect()
         .await

@@ -73,7 +73,7 @@ pub fn run_prints_a_table_and_leaves_a_private_state_that_can_be_read() {
     assert_private(&site.path("home"));
 }
 
-fn assert_private(path: &Path) {
+pub fn assert_private(path: &Path) {
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{}", path.display());
     fs::read_dir(path).into_iter().flatten().for_each(|entry| assert_private(&entry.unwrap().path()));
 }

@@ -31,7 +31,7 @@ pub use options::{BadOptions, Options};
 pub fn run(options: Options) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(async {
-        let token = Token::find().map_err(BadOptions::from)?;
+        let token = options.coordinators.credentials.token().map_err(BadOptions::from)?;
         let shutdown = shutdown_request(options.exit_with_stdin)?;
         run_until(options, token, shutdown).await
     });
@@ -46,7 +46,8 @@ pub async fn run_until(
     token: Token,
     shutdown: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
-    let access = Access::new(&options.coordinators.addresses, token).map_err(BadOptions::from)?;
+    let access = Access::new(&options.coordinators.addresses, token, &options.coordinators.credentials)
+        .map_err(BadOptions::from)?;
     if let Some(address) = options.collective_address {
         network::interface_of(address)
             .map_err(|error| BadOptions(format!("--collective-address: {error:#}")))?;

@@ -1,17 +1,15 @@
 //! Where a worker's ranks listen for each other.
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::time::Duration;
 
 use anyhow::Context;
 use nix::sys::socket::SockaddrStorage;
+use sedcoord_proto::access::CONNECT_TIMEOUT;
 use tokio::net::TcpStream;
-
-const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
 /// The local address of a connection to `coordinator` (`HOST:PORT`). The gRPC channel hides its own socket.
 pub(crate) async fn address_towards(coordinator: &str) -> anyhow::Result<IpAddr> {
-    let connection = tokio::time::timeout(CONNECT_DEADLINE, TcpStream::connect(coordinator)).await??;
+    let connection = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(coordinator)).await??;
     let address = connection.local_addr()?.ip().to_canonical();
     Ok(if address.is_loopback() { Ipv4Addr::LOCALHOST.into() } else { address })
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use sedcoord_proto::access::{Access, Client};
+use sedcoord_proto::access::{Access, Client, TLS_HINT, Unreachable};
 use sedcoord_proto::report::End;
 use sedcoord_proto::worker_message::Kind;
 use sedcoord_proto::{Command, Hello, Meet, NUMERICS_VERSION, RankId, Report, Start, WorkerMessage, command};
@@ -84,7 +84,10 @@ struct Running {
 
 impl Agent {
     async fn register(&self, access: &Access) -> anyhow::Result<Link> {
-        let (mut client, coordinator) = access.reach().await?;
+        let (mut client, coordinator) = access.reach().await.map_err(|error| match error {
+            Unreachable::Untrusted(..) => BadOptions(error.to_string()).into(),
+            Unreachable::Silent(_) => anyhow::Error::new(error),
+        })?;
         let address = match self.address {
             Some(address) => address,
             None => network::address_towards(&coordinator).await?,
@@ -192,7 +195,7 @@ fn refusal(status: Status) -> anyhow::Error {
         Code::Unauthenticated | Code::FailedPrecondition | Code::InvalidArgument => {
             BadOptions(format!("the coordinator refused this worker: {}", status.message())).into()
         }
-        _ => anyhow::anyhow!("the coordinator does not take workers ({})", status.message()),
+        _ => anyhow::anyhow!("the coordinator does not take workers ({}; {TLS_HINT})", status.message()),
     }
 }
 
