@@ -3,17 +3,19 @@
 use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, bail, ensure};
-use clap::{Args, Subcommand, ValueEnum};
+use clap::{Args, Subcommand};
 use sedcoord_agent::{DeviceName, Meter};
 use sedcoord_model::self_check::RandomExamples;
 use sedcoord_model::training::{Schedule, State, Trainer};
 use sedcoord_model::{Alone, FrontEnd, scaled};
 use sedcoord_native::{cuda, runtime};
-use sedcoord_sweep::{Precision, Settings};
+use sedcoord_sweep::Settings;
 use serde_json::{Value, json};
 use tch::{Device, Kind, Tensor};
 
-use crate::failure::{BadInput, catching};
+use crate::compute::{self, PrecisionName};
+use crate::embed::{Choice, WINDOW_SECONDS};
+use crate::failure::catching;
 use crate::inference::Engine;
 
 const CLASSES: usize = 10;
@@ -41,6 +43,16 @@ pub enum Command {
         #[command(flatten)]
         options: Options,
     },
+    /// Time a frozen extractor from waveforms to embeddings
+    Embed {
+        #[command(flatten)]
+        choice: Choice,
+        /// Ten-second clips in a batch [default: as when extracting]
+        #[arg(long, value_parser = clap::value_parser!(u16).range(1..=MAX_ROWS as i64))]
+        batch: Option<u16>,
+        #[command(flatten)]
+        options: Options,
+    },
 }
 
 #[derive(Args)]
@@ -62,58 +74,59 @@ pub struct Options {
     json: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum PrecisionName {
-    Auto,
-    F32,
-}
-
 fn shares(text: &str) -> Result<[usize; 3], String> {
-    let shares = text.split(',').map(|share| share.trim().parse::<u16>().ok().map(usize::from)).collect::<Option<Vec<_>>>();
+    let shares = text
+        .split(',')
+        .map(|share| share.trim().parse::<u16>().ok().map(usize::from))
+        .collect::<Option<Vec<_>>>();
     let shares: Option<[usize; 3]> = shares.and_then(|shares| shares.try_into().ok());
-    shares
-        .filter(|shares| shares[0] + shares[1] > 0 && shares.iter().sum::<usize>() <= MAX_ROWS)
-        .ok_or(format!("give three counts such as 12,12,24, with a labelled row and at most {MAX_ROWS} in all"))
+    shares.filter(|shares| shares[0] + shares[1] > 0 && shares.iter().sum::<usize>() <= MAX_ROWS).ok_or(
+        format!("give three counts such as 12,12,24, with a labelled row and at most {MAX_ROWS} in all"),
+    )
 }
 
 pub fn run(command: Command) -> anyhow::Result<()> {
-    let (Command::Step { options, .. } | Command::Infer { options, .. }) = &command;
-    let device = match options.device {
-        DeviceName::Cpu => Device::Cpu,
-        DeviceName::Cuda(0) if tch::Cuda::is_available() => Device::Cuda(0),
-        DeviceName::Cuda(0) => bail!(BadInput("libtorch finds no usable GPU".into())),
-        DeviceName::Cuda(_) => bail!(BadInput("use cuda:0, and choose the GPU with CUDA_VISIBLE_DEVICES".into())),
-    };
-    runtime::configure(options.threads.map_or(std::thread::available_parallelism()?.get(), usize::from));
+    let (Command::Step { options, .. } | Command::Infer { options, .. } | Command::Embed { options, .. }) =
+        &command;
+    let device = compute::start(Some(options.device), options.threads)?;
     let mut settings = Settings::default();
-    if let PrecisionName::F32 = options.precision {
-        settings.train.precision = Precision::F32;
-    }
-    let engine = Engine::new(&settings, CLASSES, device);
-    if let Some(cause) = &engine.fallback {
-        bail!("the tuned path failed its self-check: {cause}");
-    }
-    let report = catching(|| match command {
-        Command::Step { batch, .. } => step(&engine, settings, batch, options),
-        Command::Infer { batch, .. } => infer(&engine, &settings, batch.into(), options),
+    settings.train.precision = options.precision.into();
+    let engine = || {
+        let engine = Engine::new(&settings, CLASSES, device);
+        if let Some(cause) = &engine.fallback {
+            bail!("the tuned path failed its self-check: {cause}");
+        }
+        Ok(engine)
+    };
+    let report = catching(|| match &command {
+        Command::Step { batch, .. } => step(&engine()?, settings.clone(), *batch, options),
+        Command::Infer { batch, .. } => infer(&engine()?, &settings, i64::from(*batch), options),
+        Command::Embed { choice, batch, .. } => embed(choice, device, *batch, options),
     })??;
     if options.json {
         println!("{report}");
     } else {
         let known = report.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-        known.for_each(|(name, value)| println!("{name:<16}{}", value.as_str().map_or(value.to_string(), str::to_owned)));
+        known.for_each(|(name, value)| {
+            println!("{name:<16}{}", value.as_str().map_or(value.to_string(), str::to_owned))
+        });
     }
     Ok(())
 }
 
-fn step(engine: &Engine, mut settings: Settings, batch: [usize; 3], options: &Options) -> anyhow::Result<Value> {
+fn step(
+    engine: &Engine,
+    mut settings: Settings,
+    batch: [usize; 3],
+    options: &Options,
+) -> anyhow::Result<Value> {
     (settings.train.batch, settings.train.steps_per_epoch) = (batch, Some(WARM_UP + options.steps));
     let random = RandomExamples::new(&settings, CLASSES, batch.iter().sum());
     let (examples, schedule) = (random.on(engine.device), Schedule::new(&settings, 42, batch));
     let state = State::start(&engine.network, 42, engine.device);
     let mut trainer = Trainer::new(&engine.network, &settings, engine.path, state, &examples, &Alone);
     let mut plans = schedule.epoch(0);
-    measure(engine, options, || {
+    measure(engine.device, &engine.path.to_string(), options, || {
         let losses = trainer.run(&[plans.next().context("the schedule ended early")?]);
         ensure!(losses.consistency_strong.is_finite(), "the loss became NaN");
         Ok(())
@@ -121,21 +134,48 @@ fn step(engine: &Engine, mut settings: Settings, batch: [usize; 3], options: &Op
 }
 
 fn infer(engine: &Engine, settings: &Settings, clips: i64, options: &Options) -> anyhow::Result<Value> {
-    let waveforms = Tensor::randn([clips, settings.features.samples() as i64], (Kind::Float, engine.device)) * 0.1;
-    let (front_end, weights) = (FrontEnd::new(&settings.features, engine.path, engine.device), engine.network.start(42, engine.device));
-    let mut report = measure(engine, options, || {
+    let waveforms =
+        Tensor::randn([clips, settings.features.samples() as i64], (Kind::Float, engine.device)) * 0.1;
+    let (front_end, weights) = (
+        FrontEnd::new(&settings.features, engine.path, engine.device),
+        engine.network.start(42, engine.device),
+    );
+    let mut report = measure(engine.device, &engine.path.to_string(), options, || {
         engine.network.predict(&weights, engine.path, &scaled(&front_end.mels(&waveforms)));
         runtime::synchronize(engine.device);
         Ok(())
     })?;
-    report["clips_per_s"] = report["step_ms"].as_f64().map(|milliseconds| 1000.0 * clips as f64 / milliseconds).into();
+    add_rate(&mut report, clips);
     Ok(report)
 }
 
+fn embed(choice: &Choice, device: Device, batch: Option<u16>, options: &Options) -> anyhow::Result<Value> {
+    let request = choice.request()?;
+    let model = request.load(device, options.precision.into())?;
+    let (clips, samples) =
+        (batch.map_or(model.batch_rows() as i64, i64::from), WINDOW_SECONDS * request.sample_rate() as usize);
+    let waveforms = Tensor::randn([clips, samples as i64], (Kind::Float, device)) * 0.1;
+    // Embedding ends by looking at its results, which waits for the device.
+    let mut report = measure(device, model.path(), options, || Ok(model.embed(&waveforms).map(drop)?))?;
+    add_rate(&mut report, clips);
+    report["macs_per_clip"] = request.describe(samples)?.macs.into();
+    Ok(report)
+}
+
+fn add_rate(report: &mut Value, clips: i64) {
+    report["clips_per_s"] =
+        report["step_ms"].as_f64().map(|milliseconds| 1000.0 * clips as f64 / milliseconds).into();
+}
+
 /// `work` must return with the device idle.
-fn measure(engine: &Engine, options: &Options, mut work: impl FnMut() -> anyhow::Result<()>) -> anyhow::Result<Value> {
+fn measure(
+    device: Device,
+    path: &str,
+    options: &Options,
+    mut work: impl FnMut() -> anyhow::Result<()>,
+) -> anyhow::Result<Value> {
     (0..WARM_UP).try_for_each(|_| work())?;
-    let on_gpu = engine.device.is_cuda();
+    let on_gpu = device.is_cuda();
     let gpu = on_gpu.then(|| crate::cuda_devices().swap_remove(0));
     let mut meter = gpu.as_ref().and_then(|gpu| Meter::nvml(&gpu.uuid).ok());
     let mut read = || meter.as_mut()?.read().ok();
@@ -147,7 +187,10 @@ fn measure(engine: &Engine, options: &Options, mut work: impl FnMut() -> anyhow:
     };
     let mut times = (0..options.steps).map(timed).collect::<anyhow::Result<Vec<f64>>>()?;
     let (after, seconds) = (read(), start.elapsed().as_secs_f64());
-    let joules = before.zip(after).filter(|_| seconds >= SHORTEST_METERED_SECONDS).map(|(before, after)| after - before);
+    let joules = before
+        .zip(after)
+        .filter(|_| seconds >= SHORTEST_METERED_SECONDS)
+        .map(|(before, after)| after - before);
     times.sort_by(f64::total_cmp);
     Ok(json!({
         "step_ms": times[(times.len() - 1) / 2].midpoint(times[times.len() / 2]),
@@ -155,7 +198,7 @@ fn measure(engine: &Engine, options: &Options, mut work: impl FnMut() -> anyhow:
         "max_ms": times[times.len() - 1],
         "peak_rss_mb": runtime::peak_rss_bytes() as f64 / MEGABYTE,
         "peak_device_mb": on_gpu.then(|| cuda::peak_bytes() as f64 / MEGABYTE),
-        "path": engine.path.to_string(),
+        "path": path,
         "device": gpu.map_or("cpu".into(), |gpu| gpu.model),
         "threads": tch::get_num_threads(),
         "began_unix_s": began.duration_since(SystemTime::UNIX_EPOCH)?.as_secs_f64(),

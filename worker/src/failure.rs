@@ -26,12 +26,16 @@ pub fn catching<T>(work: impl FnOnce() -> T) -> anyhow::Result<T> {
     })
 }
 
+pub fn is_bad_input(error: &anyhow::Error) -> bool {
+    error.is::<BadInput>() || matches!(error.downcast_ref(), Some(sedcoord_extractors::Error::Input(_)))
+}
+
 pub fn classify(error: &anyhow::Error) -> Failure {
     let message = format!("{error:#}");
     let kind = match error.downcast_ref() {
         Some(sedcoord_data::Error::Input(_)) => Kind::Input,
         Some(sedcoord_data::Error::Stale { .. }) => Kind::StaleFiles,
-        _ if error.is::<BadInput>() => Kind::Input,
+        _ if is_bad_input(error) => Kind::Input,
         _ if error.is::<JobFailed>() || error.is::<sedcoord_metrics::Error>() => Kind::Job,
         _ if ["out of memory", "can't allocate memory"].iter().any(|words| message.contains(words)) => Kind::OutOfMemory,
         _ => Kind::Machine,

@@ -1,6 +1,8 @@
 //! `coord-worker`: takes tasks from a coordinator, and runs each in a child process of its own.
 
 mod bench;
+mod compute;
+mod embed;
 mod failure;
 mod inference;
 mod link;
@@ -30,6 +32,8 @@ enum Command {
     /// Time the recipe's network on random input
     #[command(subcommand)]
     Bench(bench::Command),
+    /// Write a frozen network's embeddings of audio files
+    Embed(embed::Args),
     /// Run one rank of a task for the agent
     #[command(hide = true)]
     Rank,
@@ -44,6 +48,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         None => sedcoord_agent::run(cli.agent),
         Some(Command::Bench(command)) => bench::run(command),
+        Some(Command::Embed(args)) => embed::run(args),
         Some(Command::Rank) => tasks::serve_agent(),
         Some(Command::Devices) => {
             let devices = CudaDevices { devices: cuda_devices() };
@@ -52,7 +57,7 @@ fn main() -> ExitCode {
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");
-    ExitCode::from(if error.is::<BadOptions>() || error.is::<failure::BadInput>() { 2 } else { 1 })
+    ExitCode::from(if error.is::<BadOptions>() || failure::is_bad_input(&error) { 2 } else { 1 })
 }
 
 fn cuda_devices() -> Vec<CudaDevice> {

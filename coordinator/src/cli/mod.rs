@@ -10,6 +10,7 @@ mod serve;
 mod status_table;
 mod submit;
 mod synth;
+mod worker;
 
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
@@ -48,6 +49,8 @@ enum Command {
     Score(Box<score::Args>),
     /// Make a labelled data set of generated sounds, in DESED's layout
     Synth(synth::Args),
+    /// Write a frozen network's embeddings of audio files
+    Embed(worker::Arguments),
 }
 
 /// The option of every command that prints a table.
@@ -75,6 +78,7 @@ pub fn main() -> ExitCode {
         Command::Results(args) => with_runtime("warn", read::results(args)),
         Command::Score(args) => score::run(*args).map(|()| ExitCode::SUCCESS),
         Command::Synth(args) => synth::run(args),
+        Command::Embed(arguments) => worker::hand_over("embed", arguments),
     };
     outcome.unwrap_or_else(|error| {
         note(&format!("error: {error:#}"));

@@ -11,11 +11,11 @@ use sedcoord_sweep::Sweep;
 use tokio::process::{Child, Command};
 
 use super::client::Connection;
+use super::worker::{self, WORKER};
 use super::{BAD_INPUT, Format, interruption, note, serve, submit};
 use crate::BadInput;
 use crate::server::{Config, Server, token};
 
-const WORKER: &str = "coord-worker";
 /// Longer than the worker gives its tasks to stop.
 const WORKER_EXIT_DEADLINE: Duration = Duration::from_secs(15);
 /// What a shell reports for a command that Ctrl-C ended.
@@ -100,8 +100,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn start_worker(args: &Args, address: &str, secret: &str) -> anyhow::Result<Child> {
-    let beside = std::env::current_exe()?.with_file_name(WORKER);
-    let program = args.worker.clone().unwrap_or(if beside.is_file() { beside } else { WORKER.into() });
+    let program = args.worker.clone().unwrap_or_else(worker::program);
     let mut command = Command::new(&program);
     command.args(["--coordinator", address, "--exit-with-stdin"]);
     if let Some(devices) = &args.devices {
@@ -117,7 +116,5 @@ fn start_worker(args: &Args, address: &str, secret: &str) -> anyhow::Result<Chil
         .stdout(Stdio::null())
         .kill_on_drop(true)
         .spawn()
-        .with_context(|| {
-            format!("cannot start {}, which must be beside `coord` or on PATH", program.display())
-        })
+        .with_context(|| worker::cannot_start(&program))
 }

@@ -14,7 +14,6 @@ const BLOCKS: usize = 6;
 const FRAME_BLOCK: usize = 3;
 /// The last block sees one frame of these.
 const MIN_SAMPLES: i64 = 31 * HOP;
-const USUAL_SAMPLES: i64 = 160_000;
 const NORM_PARTS: [&str; 4] = ["weight", "bias", "running_mean", "running_var"];
 const NORM_EPSILON: f64 = 1e-5;
 
@@ -117,11 +116,10 @@ impl Checkpoint {
             Ok([scale, shift])
         };
         let block = |block: usize| -> Result<[Convolution; 2]> {
-            let [bands, frames] = plane(block - 1, USUAL_SAMPLES);
-            let [first, second] = steps(block).map(|(weight, name, inputs)| {
+            let [first, second] = steps(block).map(|(weight, name, _)| {
                 let [scale, shift] = norm(&name)?;
                 let weight = read(&weight)?.g_mul_(&scale.view([-1, 1, 1, 1])).permute([0, 3, 2, 1]);
-                Ok(Convolution::new(&weight, &shift, [1, bands, frames, inputs], backend))
+                Ok(Convolution::new(&weight, &shift, backend))
             });
             Ok([first?, second?])
         };
@@ -137,7 +135,6 @@ impl Checkpoint {
             blocks: (1..=self.depth).map(block).collect::<Result<_>>()?,
             head: if self.classes.is_some() { Some([dense("fc1")?, dense("fc_audioset")?]) } else { None },
             taps: self.taps,
-            kind: backend.kind,
         })
     }
 }
@@ -150,7 +147,6 @@ pub struct Cnn14 {
     blocks: Vec<[Convolution; 2]>,
     head: Option<[Linear; 2]>,
     taps: Vec<(Output, usize)>,
-    kind: Kind,
 }
 
 impl Cnn14 {
@@ -173,10 +169,10 @@ impl Network for Cnn14 {
         let waveforms = waveforms.constant_pad_nd([0, (MIN_SAMPLES - waveforms.size()[1]).max(0)]);
         let [scale, shift] = &self.band_norm;
         let features = shift.addcmul(&self.front_end.features(&waveforms), scale);
-        let mut activations = features.to_kind(self.kind).transpose(1, 2).contiguous().unsqueeze(3);
+        let mut activations = features.transpose(1, 2).contiguous().unsqueeze(3);
         let mut outputs: Vec<Tensor> = self.taps.iter().map(|_| Tensor::new()).collect();
         for (block, [first, second]) in (1..).zip(&self.blocks) {
-            activations = second.apply(&first.apply(&activations, false), block < BLOCKS);
+            activations = second.apply(&first.apply(&activations, 1), if block < BLOCKS { 2 } else { 1 });
             for (taken, tap) in outputs.iter_mut().zip(&self.taps).filter(|(_, tap)| tap.1 == block) {
                 *taken = self.take(tap.0, &activations);
             }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use sedcoord_native::frozen::{PackedConvolution, PackedLinear, channels_first, channels_last};
+use sedcoord_native::frozen::{self, PackedConvolution, PackedLinear, channels_first, channels_last};
 use sedcoord_native::runtime;
 use sedcoord_sweep::Precision;
 use tch::{Device, Kind, Tensor};
@@ -54,7 +54,7 @@ impl Linear {
     pub fn new([weight, bias]: [Tensor; 2], backend: Backend) -> Linear {
         let (weight, bias) = (backend.operand(&weight), backend.operand(&bias));
         if backend.packs() {
-            Linear::Packed(PackedLinear::new(&weight, bias))
+            Linear::Packed(PackedLinear::new(weight, bias))
         } else {
             Linear::Plain { weight, bias }
         }
@@ -78,32 +78,66 @@ impl Linear {
 
 /// A 3×3 convolution and a ReLU, on `[rows, height, width, channels]`.
 pub enum Convolution {
-    Plain { weight: Tensor, bias: Tensor },
-    Packed(PackedConvolution),
+    Plain {
+        weight: Tensor,
+        bias: Tensor,
+    },
+    /// Of one channel, by our own kernel.
+    Stem {
+        weight: Tensor,
+        bias: Tensor,
+        kind: Kind,
+    },
+    /// oneDNN adds the bias, so pooling is given zeros.
+    Packed {
+        layer: PackedConvolution,
+        zeros: Tensor,
+    },
+    /// cuDNN's product, then one kernel for the rest.
+    Fused {
+        weight: Tensor,
+        bias: Tensor,
+    },
 }
 
 impl Convolution {
-    /// `weight` is `[out, 3, 3, in]`, and `usual_input` the size for which to arrange it.
-    pub fn new(weight: &Tensor, bias: &Tensor, usual_input: [i64; 4], backend: Backend) -> Convolution {
-        let weight = backend.operand(weight);
-        if backend.packs() {
-            return Convolution::Packed(PackedConvolution::new(&weight, backend.operand(bias), usual_input));
+    /// `weight` is `[out, 3, 3, in]`.
+    pub fn new(weight: &Tensor, bias: &Tensor, backend: Backend) -> Convolution {
+        let exact = |tensor| backend.exact().operand(tensor);
+        if !backend.tuned {
+            Convolution::Plain { weight: backend.operand(weight), bias: backend.operand(bias) }
+        } else if weight.size()[3] == 1 {
+            let by_tap = weight.squeeze_dim(3).permute([1, 2, 0]);
+            Convolution::Stem { weight: exact(&by_tap), bias: exact(bias), kind: backend.kind }
+        } else if backend.packs() {
+            let layer = PackedConvolution::new(&backend.operand(weight), backend.operand(bias));
+            Convolution::Packed { layer, zeros: bias.zeros_like() }
+        } else {
+            Convolution::Fused { weight: backend.operand(weight), bias: exact(bias) }
         }
-        Convolution::Plain { weight, bias: backend.operand(bias) }
     }
 
-    /// With `pool`, a 2×2 average follows.
-    pub fn apply(&self, input: &Tensor, pool: bool) -> Tensor {
-        let output = match self {
-            Convolution::Plain { weight, bias } => channels_last(
-                &channels_first(input).conv2d(&channels_first(weight), Some(bias), 1, 1, 1, 1).relu_(),
-            ),
-            Convolution::Packed(layer) => layer.apply(input),
+    /// Then averages squares of side `pool`, which is 1 or 2. One channel comes as float32 and is never pooled.
+    pub fn apply(&self, input: &Tensor, pool: i64) -> Tensor {
+        let convolve = |weight: &Tensor, bias: Option<&Tensor>| {
+            channels_first(&input.to_kind(weight.kind())).conv2d(&channels_first(weight), bias, 1, 1, 1, 1)
         };
-        if !pool {
-            return output;
+        match self {
+            Convolution::Plain { weight, bias } if pool == 1 => {
+                channels_last(&convolve(weight, Some(bias)).relu_())
+            }
+            Convolution::Plain { weight, bias } => channels_last(
+                &convolve(weight, Some(bias)).relu_().avg_pool2d(pool, pool, 0, false, true, None),
+            ),
+            Convolution::Stem { weight, bias, kind } => {
+                frozen::stem(&input.squeeze_dim(3), weight, bias, *kind)
+            }
+            Convolution::Packed { layer, .. } if pool == 1 => layer.apply(input),
+            Convolution::Packed { layer, zeros } => frozen::rectify(&layer.apply(input), zeros, pool),
+            Convolution::Fused { weight, bias } => {
+                frozen::rectify(&channels_last(&convolve(weight, None)), bias, pool)
+            }
         }
-        channels_last(&channels_first(&output).avg_pool2d(2, 2, 0, false, true, None))
     }
 }
 
@@ -128,6 +162,9 @@ impl Norm {
 
     /// Adds `branch` to `sum`, and normalises the result.
     pub fn add_and_apply(&self, sum: &mut Tensor, branch: &Tensor) -> Tensor {
+        if self.backend.tuned {
+            return frozen::add_and_norm(sum, branch, &self.weight, &self.bias, self.epsilon);
+        }
         self.apply(&sum.g_add_(branch))
     }
 }

@@ -171,7 +171,7 @@ impl Model {
 
     /// How many clips of ten seconds are worth giving [`Model::embed`] at once. Memory grows with the count.
     pub fn batch_rows(&self) -> usize {
-        if self.device.is_cuda() { 32 } else { 4 }
+        if self.device.is_cuda() { 32 } else { 8 }
     }
 
     /// Embeds float32 `[rows, samples]` waveforms in ±1. The result is a float32 tensor on the model's device for each
@@ -181,9 +181,13 @@ impl Model {
         let _frozen = tch::no_grad_guard();
         let outputs = self.network.embed(&waveforms.to(self.device))?;
         let outputs: Vec<Tensor> = outputs.iter().map(|output| output.to_kind(Kind::Float)).collect();
-        if outputs.iter().any(|output| !output.sum(Kind::Float).double_value(&[]).is_finite()) {
+        if outputs.iter().any(|output| !is_finite(output)) {
             return Err(Error::in_file(&self.file, "it gives embeddings that are NaN or infinite"));
         }
         Ok(outputs)
     }
+}
+
+fn is_finite(tensor: &Tensor) -> bool {
+    tensor.sum(Kind::Float).double_value(&[]).is_finite()
 }

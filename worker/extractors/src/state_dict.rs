@@ -84,7 +84,7 @@ impl StateDict {
         Ok(())
     }
 
-    /// A floating-point tensor, as float32 on the CPU.
+    /// A floating-point tensor, as float32 on the CPU. One that is not finite is refused.
     pub fn read(&self, name: &str) -> Result<Tensor> {
         let (entry, kind) = self.entry(name)?;
         let bytes = match entry.place {
@@ -93,7 +93,11 @@ impl StateDict {
         };
         let bytes =
             bytes.map_err(|error| self.refuse(format!("the tensor {name} is unreadable ({error})")))?;
-        Ok(Tensor::from_data_size(&bytes, &entry.shape, kind).to_kind(Kind::Float))
+        let tensor = Tensor::from_data_size(&bytes, &entry.shape, kind).to_kind(Kind::Float);
+        if !crate::is_finite(&tensor) {
+            return Err(self.refuse(format!("the tensor {name} holds NaN or infinity")));
+        }
+        Ok(tensor)
     }
 
     /// The one prefix under which the file holds the network that has a tensor called `name`.

@@ -35,9 +35,9 @@ Failure sedcoord_packed_linear(const at::Tensor* input, const at::Tensor* packed
 }
 
 // Both are for a 3x3 convolution with padding, stride and dilation 1, and one group.
-Failure sedcoord_pack_convolution(const at::Tensor* weight, const int64_t* usual_input, at::Tensor* packed) {
+Failure sedcoord_pack_convolution(const at::Tensor* weight, const at::Tensor* usual_input, at::Tensor* packed) {
   return guarded([&] {
-    const std::vector<int64_t> size(usual_input, usual_input + 4);
+    const std::vector<int64_t> size = usual_input->sizes().vec();
     *packed = call("mkldnn::_reorder_convolution_weight", {*weight, ones(), ones(), ones(), 1, size});
   });
 }

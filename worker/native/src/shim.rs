@@ -46,7 +46,7 @@ unsafe extern "C" {
     ) -> Failure;
     pub fn sedcoord_pack_convolution(
         weight: *const C_tensor,
-        usual_input: *const i64,
+        usual_input: *const C_tensor,
         packed: *mut C_tensor,
     ) -> Failure;
     pub fn sedcoord_packed_convolution_relu(

@@ -2,6 +2,7 @@
 //!
 //! Work is split by rows of the batch and summed in their order, so results do not depend on the thread count.
 
+pub mod frozen;
 pub mod gate;
 mod lanes;
 mod norm;

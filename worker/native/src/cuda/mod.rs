@@ -2,6 +2,7 @@
 
 mod device;
 pub(crate) mod dropout;
+pub(crate) mod frozen;
 pub(crate) mod gate;
 mod kernel;
 mod mels;
@@ -29,6 +30,7 @@ mod tests {
         };
         let programs = [
             dropout::program(),
+            frozen::program(),
             block(16, [2, 2], true),
             block(40, [1, 3], true),
             block(7, [1, 1], false),

@@ -1,7 +1,10 @@
 //! Layers for networks that are never trained, and so need no gradients and can have their weights rearranged.
 
+mod fused;
 mod packed;
 
+pub(crate) use fused::{Image, Tokens};
+pub use fused::{add_and_norm, rectify, stem};
 pub use packed::{PackedConvolution, PackedLinear};
 use tch::Tensor;
 
