@@ -1,6 +1,6 @@
 //! The words that results, metrics and messages use for the protocol's values.
 
-use crate::{EnergySource, Failure, Phase, TaskResult, TaskSpec, failure, task_result, task_spec};
+use crate::{Device, EnergySource, Failure, Phase, TaskResult, TaskSpec, failure, task_result, task_spec};
 
 impl Phase {
     /// The phase in lower case, such as `train`.
@@ -19,11 +19,23 @@ impl Phase {
 }
 
 impl EnergySource {
-    /// `nvml` or `estimated`.
+    /// `nvml`, `rapl` or `estimated`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Estimated => "estimated",
             Self::Nvml => "nvml",
+            Self::Rapl => "rapl",
+        }
+    }
+}
+
+impl Device {
+    /// How its energy is found: `counter`, `integrated power` or `cpu time`.
+    pub fn method(&self) -> &'static str {
+        match self.source() {
+            EnergySource::Estimated => "cpu time",
+            _ if self.integrated_power => "integrated power",
+            _ => "counter",
         }
     }
 }

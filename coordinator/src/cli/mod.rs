@@ -2,6 +2,7 @@
 
 mod certs;
 mod client;
+mod emissions;
 mod progress;
 mod read;
 mod results_table;
@@ -46,6 +47,8 @@ enum Command {
     Status(read::StatusArgs),
     /// Print a sweep's scores and energy
     Results(read::ResultsArgs),
+    /// Print a sweep's energy by job and phase, as CSV with CodeCarbon's columns
+    Emissions(read::EmissionsArgs),
     Score(Box<score::Args>),
     /// Make a labelled data set of generated sounds, in DESED's layout
     Synth(synth::Args),
@@ -76,6 +79,7 @@ pub fn main() -> ExitCode {
         Command::Submit(args) => with_runtime("warn", submit::run(args)),
         Command::Status(args) => with_runtime("warn", read::status(args)),
         Command::Results(args) => with_runtime("warn", read::results(args)),
+        Command::Emissions(args) => with_runtime("warn", read::emissions(args)),
         Command::Score(args) => score::run(*args).map(|()| ExitCode::SUCCESS),
         Command::Synth(args) => synth::run(args),
         Command::Embed(arguments) => worker::hand_over("embed", arguments),

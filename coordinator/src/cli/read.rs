@@ -1,4 +1,4 @@
-//! `coord status` and `coord results`, from a coordinator or from a state folder.
+//! `coord status`, `coord results` and `coord emissions`, from a coordinator or from a state folder.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use sedcoord_proto::access::Coordinators;
 
 use super::client::Connection;
-use super::{Format, results_table, status_table};
+use super::{Format, emissions, note, print, results_table, status_table};
 use crate::BadInput;
 use crate::artifacts::Artifacts;
 use crate::cluster::Cluster;
@@ -19,10 +19,22 @@ pub(super) struct StatusArgs {
     name: Option<String>,
     #[command(flatten)]
     from: Source,
+    #[command(flatten)]
+    format: Format,
 }
 
 #[derive(Debug, clap::Args)]
 pub(super) struct ResultsArgs {
+    /// The sweep
+    name: String,
+    #[command(flatten)]
+    from: Source,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct EmissionsArgs {
     /// The sweep
     name: String,
     #[command(flatten)]
@@ -36,28 +48,37 @@ struct Source {
     state: Option<PathBuf>,
     #[command(flatten)]
     coordinators: Coordinators,
-    #[command(flatten)]
-    format: Format,
 }
 
-pub(super) async fn status(StatusArgs { name, from }: StatusArgs) -> anyhow::Result<ExitCode> {
+pub(super) async fn status(StatusArgs { name, from, format }: StatusArgs) -> anyhow::Result<ExitCode> {
     let status = match &from.state {
         Some(state) => restore(state)?.status(name.as_deref()).map_err(BadInput::of)?,
         None => Connection::open(&from.coordinators).await?.status(name).await?,
     };
-    from.format.print(&status, status_table::render)?;
+    format.print(&status, status_table::render)?;
     Ok(ExitCode::SUCCESS)
 }
 
-pub(super) async fn results(ResultsArgs { name, from }: ResultsArgs) -> anyhow::Result<ExitCode> {
-    let results = match &from.state {
-        Some(state) => {
-            Results::of(restore(state)?.sweep(&name).map_err(BadInput::of)?, &Artifacts::in_state(state)?)
-        }
-        None => Connection::open(&from.coordinators).await?.results(&name).await?,
-    };
-    from.format.print(&results, results_table::render)?;
+pub(super) async fn results(ResultsArgs { name, from, format }: ResultsArgs) -> anyhow::Result<ExitCode> {
+    format.print(&from.results(&name).await?, results_table::render)?;
     Ok(ExitCode::SUCCESS)
+}
+
+pub(super) async fn emissions(EmissionsArgs { name, from }: EmissionsArgs) -> anyhow::Result<ExitCode> {
+    match emissions::render(&from.results(&name).await?)? {
+        file if file.is_empty() => note(&format!("no job of {name} has run yet")),
+        file => print(&file)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Source {
+    async fn results(&self, name: &str) -> anyhow::Result<Results> {
+        let Some(state) = &self.state else {
+            return Connection::open(&self.coordinators).await?.results(name).await;
+        };
+        Ok(Results::of(restore(state)?.sweep(name).map_err(BadInput::of)?, &Artifacts::in_state(state)?))
+    }
 }
 
 fn restore(state: &Path) -> anyhow::Result<Cluster> {

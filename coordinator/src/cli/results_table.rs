@@ -125,11 +125,11 @@ fn notes(results: &Results) -> Vec<String> {
         ),
         (
             any(|job| Some(job.energy.as_ref()?.disturbed)),
-            "Another process used a GPU during training, and its energy is counted.",
+            "Another process used some jobs' devices, so those jobs have no energy figure; the sweep's total includes its energy.",
         ),
         (
-            any(|job| Some(job.energy.as_ref()?.incomplete)),
-            "A meter failed, so some jobs have no energy figure.",
+            any(|job| Some(job.energy.as_ref()?.method == "integrated power")),
+            "A GPU has no energy counter, so readings of its power were added up.",
         ),
         (
             any(|job| Some(job.energy.as_ref()?.by_source.len() > 1)),
@@ -137,6 +137,10 @@ fn notes(results: &Results) -> Vec<String> {
         ),
     ];
     notes.extend(cautions.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()));
+    let faults: BTreeSet<&String> =
+        jobs.iter().flat_map(|job| &job.energy).flat_map(|energy| &energy.faults).collect();
+    notes.extend(faults.into_iter().map(|fault| format!("Some jobs have no energy figure: {fault}.")));
+    notes.extend(footprint(results));
     let fallbacks: BTreeSet<&String> = jobs.iter().flat_map(|job| &job.fallback).collect();
     notes.extend(fallbacks.into_iter().map(|reason| format!("The tuned path was not used: {reason}")));
     notes.extend(results.warnings.iter().map(|warning| format!("Warning: {warning}")));
@@ -146,6 +150,21 @@ fn notes(results: &Results) -> Vec<String> {
         notes.push(format!("{} more failed; --json lists them all.", errors.len() - MAX_ERRORS));
     }
     notes
+}
+
+/// The totals in other units, and the idle power that is part of them.
+fn footprint(results: &Results) -> Vec<String> {
+    let total = |(source, kwh): (&String, &f64)| {
+        let co2 = results.total_co2_kg.as_ref().and_then(|by_source| by_source.get(source));
+        let co2 = co2.map(|kg| format!(", {} of CO2", with_prefix(kg * 1e3, "g"))).unwrap_or_default();
+        format!("In all ({source}): {}{co2}.", with_prefix(kwh * 1e3, "Wh"))
+    };
+    let energies = results.jobs.iter().flat_map(|job| &job.energy);
+    let idle = energies.filter_map(|energy| Some(((energy.devices, &energy.device), energy.idle_watts?)));
+    let idle = BTreeMap::from_iter(idle).into_iter().map(|((devices, model), watts)| {
+        format!("Idle power, which is included: {} for {devices} × {model}.", with_prefix(watts, "W"))
+    });
+    results.total_kwh.iter().rev().map(total).chain(idle).collect()
 }
 
 fn trial_name(trial: &TrialSummary) -> String {

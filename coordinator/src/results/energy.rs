@@ -1,92 +1,107 @@
 //! A job's energy, and the scores that are weighted by it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sedcoord_proto::{Phase, TaskRecord};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::scheduler::{Joules, add_attempt};
+use super::phases::{PhaseEnergy, metered_ranks};
 
+/// Joules in a kilowatt-hour.
+pub const JOULES_PER_KWH: f64 = 3.6e6;
 const PSDS_KEYS: [&str; 4] = ["psds1", "psds2", "psds1_op", "psds2_op"];
 
-/// What a job's own tasks used, failed and stopped attempts included.
+/// The carbon dioxide that goes with `joules` on a grid of the given intensity.
+pub fn co2_kg(joules: f64, grams_co2_per_kwh: Option<f64>) -> Option<f64> {
+    Some(joules / JOULES_PER_KWH * grams_co2_per_kwh? / 1000.0)
+}
+
+/// What a job's own tasks used, over all ranks, failed and stopped attempts included.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct JobEnergy {
     /// That of the train task's latest attempt.
     pub source: String,
+    /// Likewise: `counter`, `integrated power` or `cpu time`.
+    pub method: String,
     /// Likewise.
     pub device: String,
-    /// Training steps and validation. `null` unless all of it was measured, and by `source`.
+    /// How many ranks that attempt had.
+    pub devices: usize,
+    /// What its devices drew together when their workers started, with nothing running.
+    pub idle_watts: Option<f64>,
+    /// Training steps and validation. `null` unless all of it was measured, by `source`, and undisturbed.
     pub train_joules: Option<f64>,
     /// Every phase of training and testing, on the same terms.
     pub total_joules: Option<f64>,
-    /// What was measured, by source and then by phase.
+    /// The part of `total_joules` that the devices would have used standing idle.
+    pub idle_joules: Option<f64>,
+    /// `total_joules` in kilowatt-hours.
+    pub total_kwh: Option<f64>,
+    /// `null` unless the sweep gives a carbon intensity.
+    pub total_co2_kg: Option<f64>,
+    /// What the meters read, by source and then by phase.
     pub by_source: BTreeMap<String, BTreeMap<String, f64>>,
     /// A meter failed, so `by_source` lacks an unknown amount.
     pub incomplete: bool,
-    /// Another process was seen on the GPU, and its energy is in these figures.
+    /// How it failed.
+    pub faults: BTreeSet<String>,
+    /// Another process used a device, and its energy is in `by_source`.
     pub disturbed: bool,
+    /// The parts of the totals.
+    pub phases: Vec<PhaseEnergy>,
 }
 
 impl JobEnergy {
+    /// `evaluations` come with the names of their test sets.
     pub(super) fn of<'a>(
         train: &'a TaskRecord,
-        evaluations: impl Iterator<Item = &'a TaskRecord>,
+        evaluations: impl Iterator<Item = (&'a String, &'a TaskRecord)>,
+        grams_co2_per_kwh: Option<f64>,
     ) -> Option<Self> {
-        let device = train.last_rank()?.on();
-        let mut used = Used::default();
-        used.add(train);
-        let train_joules = used.sum(|phase| matches!(phase, Phase::Train | Phase::Validate), train);
-        let mut counted = Vec::new();
-        for task in evaluations {
-            // Two test sets with the same contents share a task.
-            if !counted.contains(&&task.asked().id) {
-                counted.push(&task.asked().id);
-                used.add(task);
-            }
+        let (attempt, device) = (train.attempts.last()?, train.last_rank()?.on());
+        let source = device.source().name();
+        let mut phases = PhaseEnergy::of(train, None);
+        let training =
+            |part: &&PhaseEnergy| [Phase::Train.name(), Phase::Validate.name()].contains(&&*part.phase);
+        let own = |part: &PhaseEnergy| part.own_joules().filter(|_| part.source == source);
+        let trained_cleanly = phases.iter().all(|part| part.fault.is_none() && !part.disturbed);
+        let train_joules = sum(phases.iter().filter(training).map(own)).filter(|_| trained_cleanly);
+        // Two test sets with the same contents share a task.
+        let mut counted = BTreeSet::new();
+        for (set, task) in evaluations.filter(|(_, task)| counted.insert(&task.asked().id)) {
+            phases.extend(PhaseEnergy::of(task, Some(set)));
         }
+        let total_joules = sum(phases.iter().map(own));
         let mut by_source = BTreeMap::<String, BTreeMap<_, _>>::new();
-        for ((source, phase), joules) in &used.joules {
-            by_source.entry(source.name().into()).or_default().insert(phase.name().into(), *joules);
+        for (part, joules) in phases.iter().filter_map(|part| Some((part, part.joules?))) {
+            *by_source.entry(part.source.clone()).or_default().entry(part.phase.clone()).or_default() +=
+                joules;
         }
+        let faults: BTreeSet<String> = phases.iter().filter_map(|part| part.fault.clone()).collect();
         Some(Self {
-            source: device.source().name().into(),
+            source: source.into(),
+            method: device.method().into(),
             device: device.model.clone(),
+            devices: attempt.ranks.len(),
+            idle_watts: sum(metered_ranks(attempt).map(|rank| rank.on().idle_watts)),
             train_joules,
-            total_joules: used.sum(|_| true, train),
+            total_joules,
+            idle_joules: total_joules.and(sum(phases.iter().map(|part| part.idle_joules))),
+            total_kwh: total_joules.map(|joules| joules / JOULES_PER_KWH),
+            total_co2_kg: total_joules.and_then(|joules| co2_kg(joules, grams_co2_per_kwh)),
             by_source,
-            incomplete: used.incomplete,
-            disturbed: used.disturbed,
+            incomplete: !faults.is_empty(),
+            faults,
+            disturbed: phases.iter().any(|part| part.disturbed),
+            phases,
         })
     }
 }
 
-#[derive(Default)]
-struct Used {
-    joules: Joules,
-    incomplete: bool,
-    disturbed: bool,
-}
-
-impl Used {
-    fn add(&mut self, task: &TaskRecord) {
-        for attempt in &task.attempts {
-            add_attempt(&mut self.joules, attempt);
-            for energy in attempt.ranks.iter().flat_map(|rank| &rank.energy) {
-                self.incomplete |= energy.incomplete;
-                self.disturbed |= energy.disturbed;
-            }
-        }
-    }
-
-    /// `None` if there is nothing to add, a part is missing, or a part has another source than `train`.
-    fn sum(&self, includes: impl Fn(Phase) -> bool, train: &TaskRecord) -> Option<f64> {
-        let source = train.last_rank()?.on().source();
-        let parts = || self.joules.iter().filter(|((_, phase), _)| includes(*phase));
-        let is_whole = !self.incomplete && parts().all(|((other, _), _)| *other == source);
-        parts().map(|(_, joules)| *joules).reduce(|sum, joules| sum + joules).filter(|_| is_whole)
-    }
+/// `None` if there is nothing to add, or a part is unknown.
+fn sum(parts: impl Iterator<Item = Option<f64>>) -> Option<f64> {
+    parts.reduce(|sum, part| Some(sum? + part?)).flatten()
 }
 
 /// The inference energy of an architecture and of the baseline, measured in turn by one meter.
@@ -94,6 +109,8 @@ impl Used {
 pub struct Inference {
     /// The meter.
     pub source: String,
+    /// How the meter works.
+    pub method: String,
     /// Where it was measured.
     pub device: String,
     /// `null` if the meter failed.
@@ -114,6 +131,7 @@ impl Inference {
         let measured = |joules: Option<f64>| joules.filter(|joules| joules.is_finite() && *joules > 0.0);
         Some(Self {
             source: device.source().name().into(),
+            method: device.method().into(),
             device: device.model.clone(),
             joules_per_clip: measured(result.joules_per_clip),
             baseline_joules_per_clip: measured(result.baseline_joules_per_clip),

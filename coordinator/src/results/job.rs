@@ -146,8 +146,10 @@ impl JobResults {
             training_seconds: trained.map(|trained| trained.training_seconds),
             step_seconds: trained.map(|trained| trained.step_seconds),
             missing_clips: inspected.map(|data| data.missing_clips),
-            energy: train
-                .and_then(|train| JobEnergy::of(train, tests.keys().filter_map(|set| evaluation(set)))),
+            energy: train.and_then(|train| {
+                let evaluations = tests.keys().filter_map(|set| Some((set, evaluation(set)?)));
+                JobEnergy::of(train, evaluations, sweep.plan.sweep().grams_co2_per_kwh)
+            }),
             inference,
             tests,
         }

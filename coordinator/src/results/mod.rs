@@ -2,6 +2,7 @@
 
 mod energy;
 mod job;
+mod phases;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -13,8 +14,9 @@ use serde::{Deserialize, Serialize};
 use crate::artifacts::Artifacts;
 use crate::status::{State, SweepView};
 
-pub use energy::{Inference, JobEnergy};
+pub use energy::{Inference, JOULES_PER_KWH, JobEnergy, co2_kg};
 pub use job::{JobResults, Networks, TestResults};
+pub use phases::PhaseEnergy;
 pub use summary::{Ranking, Spread, TrialSummary};
 
 const SCHEMA_VERSION: u32 = 1;
@@ -32,6 +34,12 @@ pub struct Results {
     pub ranked_by: String,
     /// By source: everything run under this name, with inspection, metering and failed attempts.
     pub total_joules: BTreeMap<String, f64>,
+    /// The same in kilowatt-hours.
+    pub total_kwh: BTreeMap<String, f64>,
+    /// The carbon intensity that the sweep file gives.
+    pub grams_co2_per_kwh: Option<f64>,
+    /// By source, if there is an intensity.
+    pub total_co2_kg: Option<BTreeMap<String, f64>>,
     /// From inspection.
     pub warnings: Vec<String>,
     /// A trial each, best first.
@@ -49,11 +57,23 @@ impl Results {
         let seeds = sweep.plan.sweep().seeds.len();
         let summarise =
             |&(trial, rank): &(usize, Option<usize>)| TrialSummary::of(&jobs[trial * seeds..][..seeds], rank);
+        let (joules, grams_co2_per_kwh) = (sweep.joules(), sweep.plan.sweep().grams_co2_per_kwh);
         Self {
             schema_version: SCHEMA_VERSION,
             name: sweep.plan.record().name.clone(),
             state: sweep.state(),
-            total_joules: sweep.joules(),
+            total_kwh: joules
+                .iter()
+                .map(|(source, joules)| (source.clone(), joules / JOULES_PER_KWH))
+                .collect(),
+            grams_co2_per_kwh,
+            total_co2_kg: grams_co2_per_kwh.and(
+                joules
+                    .iter()
+                    .map(|(source, joules)| Some((source.clone(), co2_kg(*joules, grams_co2_per_kwh)?)))
+                    .collect(),
+            ),
+            total_joules: joules,
             warnings: sweep.warnings(),
             summary: ranking.order.iter().map(summarise).collect(),
             ranked_by: ranking.by,

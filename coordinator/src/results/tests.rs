@@ -113,3 +113,21 @@ fn a_failed_meter_gives_null_and_never_zero() {
         assert_eq!(unknown, &Value::Null);
     }
 }
+
+#[test]
+fn a_carbon_intensity_gives_co2_and_runs_nothing_again() {
+    let mut lab = submitted("");
+    lab.run();
+    assert!(lab.results("a")["total_co2_kg"].is_null());
+    lab.submit("a", "energy.grams_co2_per_kwh = 360");
+    assert_eq!(lab.run(), ["inspect default"]);
+    let results = lab.results("a");
+    let energy = &results["jobs"][0]["energy"];
+    for (value, expected) in [
+        (&energy["total_kwh"], 128.0 / 3.6e6),
+        (&energy["total_co2_kg"], 128e-7),
+        (&results["total_co2_kg"]["nvml"], 178e-7),
+    ] {
+        assert!((value.as_f64().unwrap() / expected - 1.0).abs() < 1e-12, "{value}");
+    }
+}

@@ -22,7 +22,7 @@ use sedcoord_proto::attempt::End;
 use sedcoord_proto::task_record::State;
 use sedcoord_proto::{Artifact, Command, Device, Report, Task, TaskRecord, WorkerStatus};
 
-pub use energy::{Joules, add_attempt};
+pub use energy::Joules;
 use fleet::Fleet;
 pub use live::Live;
 use live::Verdict;

@@ -2,6 +2,7 @@
 //!
 //! This program is all three of the test runner, the worker and the worker's ranks: its first argument says which.
 
+mod energy;
 mod faults;
 mod ranks;
 mod refusals;
@@ -71,5 +72,12 @@ fn all_trials() -> Vec<Trial> {
         tls::a_job_spans_two_workers_that_have_only_the_authority_and_the_token,
         tls::a_coordinator_that_cannot_prove_itself_is_refused,
         tls::certificates_are_replaced_only_when_asked_and_the_token_stays,
+        energy::ranks_counters_are_summed_through_a_failed_reading_and_exported,
+        energy::a_coarse_tick_is_stated_and_idle_power_is_recorded,
+        energy::power_is_integrated_where_there_is_no_counter,
+        energy::a_reset_or_a_lost_gpu_gives_no_number,
+        energy::a_gpu_that_another_process_uses_gives_no_number,
+        energy::a_mig_slice_is_not_given_its_parents_energy,
+        energy::rapl_meters_only_a_slot_that_has_the_whole_machine,
     ]
 }

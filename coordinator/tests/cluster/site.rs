@@ -92,6 +92,8 @@ impl Site {
     fn command(&self, program: PathBuf, arguments: &str) -> Command {
         let mut command = Command::new(program);
         command.args(arguments.split_whitespace()).current_dir(self.0.path()).env_clear();
+        // The real machine's counters must not decide the source.
+        command.env("SEDCOORD_SYSTEM_ROOT", self.path("data"));
         command.env("HOME", self.path("home")).env("SEDCOORD_TOKEN", TOKEN).env("SEDCOORD_LOG", "error");
         command
     }

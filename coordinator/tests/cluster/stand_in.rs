@@ -23,6 +23,10 @@ pub const HANGS: u64 = 4;
 /// Takes checkpoints for ever, unless it was given one to carry on from.
 pub const NEEDS_RESUMING: u64 = 5;
 
+/// A file in the data folder that says what happens to the meter in the train phase. Each line is `tick`, to wait
+/// for the reading to change, or `FILE=VALUE`, to change a file in the folder named after the rank's GPU.
+pub const SCRIPT: &str = "script";
+
 pub fn devices() {
     let gpu = |uuid: &str| CudaDevice { uuid: uuid.into(), model: "Paper GPU".into(), memory_bytes: 1 };
     write_message(&mut stdout(), &CudaDevices { devices: vec![gpu("GPU-first"), gpu("GPU-second")] })
@@ -120,6 +124,7 @@ fn perform(
             send(Event::Progress(Progress { phase: Phase::Train.into(), ..Default::default() }));
             // The answer shows that the agent has seen the phase begin.
             read_meter(readings);
+            follow_script(data, readings);
             let misbehaves = if *seed == NEEDS_RESUMING { 0 } else { order.world - 1 };
             if order.rank == misbehaves {
                 misbehave(*seed, data, input, output)?;
@@ -142,9 +147,15 @@ fn perform(
             assert!(fs::read(input.join(MODEL)).unwrap() == model());
             Answer::Evaluate(EvaluateResult { scores: scores.filter(|_| test_set == "dev_test") })
         }
+        // A scripted meter stands still, so only its tick is passed on, in milliseconds.
+        task_spec::Kind::Meter(_) if data.join(SCRIPT).exists() => {
+            let macs_per_clip = (read_meter(readings).tick_seconds * 1000.0) as u64;
+            Answer::Meter(MeterResult { macs_per_clip, ..Default::default() })
+        }
         task_spec::Kind::Meter(_) => {
-            let before = read_meter(readings);
-            let used = std::iter::repeat_with(|| read_meter(readings) - before).find(|used| *used > 0.0);
+            let joules = || read_meter(readings).joules.unwrap();
+            let before = joules();
+            let used = std::iter::repeat_with(|| joules() - before).find(|used| *used > 0.0);
             let joules_per_clip = used.map(|joules| joules * size / 128.0);
             Answer::Meter(MeterResult {
                 joules_per_clip,
@@ -179,9 +190,25 @@ fn misbehave(seed: u64, data: &Path, input: &Path, output: &Path) -> Result<(), 
     Ok(())
 }
 
-fn read_meter(readings: &Receiver<MeterReading>) -> f64 {
+fn follow_script(data: &Path, readings: &Receiver<MeterReading>) {
+    let visible = std::env::var("CUDA_VISIBLE_DEVICES").unwrap();
+    let folder = data.join(visible.split(',').next().unwrap());
+    for line in fs::read_to_string(data.join(SCRIPT)).unwrap_or_default().lines() {
+        if line == "tick" {
+            let before = read_meter(readings).joules;
+            while read_meter(readings).joules == before {}
+        } else {
+            let (file, value) = line.split_once('=').unwrap();
+            fs::write(folder.join("draft"), value).unwrap();
+            fs::rename(folder.join("draft"), folder.join(file)).unwrap();
+            read_meter(readings);
+        }
+    }
+}
+
+fn read_meter(readings: &Receiver<MeterReading>) -> MeterReading {
     send(Event::ReadMeter(ReadMeter {}));
-    readings.recv().unwrap().joules.unwrap()
+    readings.recv().unwrap()
 }
 
 fn send(event: Event) {

@@ -18,6 +18,7 @@ use crate::{Error, Settings, keys};
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_TRIALS: usize = 2000;
 const MAX_JOBS: usize = 20_000;
+const CARBON_INTENSITY: &str = "energy.grams_co2_per_kwh";
 const DEFAULT_SEED: u64 = 42;
 const DEFAULT_VARIANT: &str = "default";
 
@@ -28,6 +29,8 @@ pub struct Sweep {
     pub name: String,
     /// Distinct, and at least one.
     pub seeds: Vec<u64>,
+    /// The grid's carbon intensity. It is no setting of any trial, so changing it runs nothing again.
+    pub grams_co2_per_kwh: Option<f64>,
     trials: Vec<Trial>,
 }
 
@@ -74,7 +77,8 @@ fn read_sweep(text: &str, path: &Path) -> Result<Sweep, Fault> {
     let folder = folder.ok_or_else(|| Fault::new("the path of the sweep file's folder must be UTF-8"))?;
 
     let mut base = DeTable::parse(text)?.into_inner();
-    let own_keys = json!({"name": 0, "seeds": 0, "variants": 0, "space": 0, "search": {"method": 0}});
+    let own_keys = json!({"name": 0, "seeds": 0, "variants": 0, "space": 0, "search": {"method": 0},
+        "energy": {"grams_co2_per_kwh": 0}});
     keys::check_settings_and(&base, own_keys)?;
     let name = read_name(&base.remove("name").ok_or_else(|| Fault::new("the sweep needs a `name`"))?)?;
     let seeds = base.remove("seeds").map_or(Ok(vec![DEFAULT_SEED]), |seeds| read_seeds(&seeds))?;
@@ -87,6 +91,10 @@ fn read_sweep(text: &str, path: &Path) -> Result<Sweep, Fault> {
         ));
     }
     base.remove("search");
+    let grams_co2_per_kwh = document::find(&base, CARBON_INTENSITY).map(read_carbon_intensity).transpose()?;
+    if let Some(energy) = base.remove("energy") {
+        document::as_table("energy", &energy)?;
+    }
     let space = space::axes(base.remove("space").as_ref())?;
     let variants = match base.remove("variants") {
         Some(variants) => read_variants(&variants, &space)?,
@@ -105,7 +113,7 @@ fn read_sweep(text: &str, path: &Path) -> Result<Sweep, Fault> {
     for variant in &variants {
         trials.extend(variant.trials(&base, folder)?);
     }
-    Ok(Sweep { name, seeds, trials })
+    Ok(Sweep { name, seeds, grams_co2_per_kwh, trials })
 }
 
 fn read_name(value: &Value) -> Result<String, Fault> {
@@ -120,6 +128,18 @@ fn read_seeds(value: &Value) -> Result<Vec<u64>, Fault> {
         return Err(Fault::at(value, "`seeds` must list at least one seed, and each only once"));
     }
     Ok(seeds)
+}
+
+fn read_carbon_intensity(value: &Value) -> Result<f64, Fault> {
+    let grams: f64 = document::read(CARBON_INTENSITY, value)?;
+    // No grid is below 2 without being 0, so such a figure is in kilograms.
+    if grams == 0.0 || (2.0..=5000.0).contains(&grams) {
+        return Ok(grams);
+    }
+    Err(Fault::at(
+        value,
+        format!("`{CARBON_INTENSITY}` is in grams, and must be 0 or from 2 to 5000, not {grams}"),
+    ))
 }
 
 fn read_variants<'a>(value: &Value<'a>, space: &[Axis<'a>]) -> Result<Vec<Variant<'a>>, Fault> {

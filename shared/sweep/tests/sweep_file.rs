@@ -151,6 +151,8 @@ fn what_this_version_cannot_do_is_not_ignored() {
     assert_refused("[search]\nmethod = 'tpe'", 4, "must be \"grid\"");
     assert_refused("[search]\ntrials = 4", 4, "`search.trials` is not supported");
     assert_refused("[space]\n'train.lr' = { log_uniform = [1e-4, 1e-3] }", 4, "grids only");
+    assert_refused("energy.grams_co2_per_kwh = 0.4", 3, "is in grams");
+    assert_refused("energy = 400", 3, "energy");
     assert_refused("train.devices = 0", 3, "from 1 to 256");
     assert_refused("train.devices = 49", 3, "only 48 rows");
 }

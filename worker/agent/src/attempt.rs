@@ -83,7 +83,7 @@ impl Attempt {
 
         let mut child = Child::spawn(&self.host.program, &self.environment()?, &log)
             .with_context(|| format!("cannot start {}", self.host.program.display()))?;
-        gauge.attach(&self.slot, child.pid);
+        gauge.attach(&self.slot, child.pid, self.start.sharers);
         let order = self.order(&input, &output);
         let (checkpoints, checkpoint_steps) = watch::channel(0);
         let supervise = async {

@@ -1,4 +1,4 @@
-//! Which devices a worker offers, and how each is metered.
+//! Which devices a worker offers.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -7,9 +7,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use sedcoord_proto::{CudaDevice, CudaDevices, Device, EnergySource, device, read_message};
+use sedcoord_proto::{CudaDevice, CudaDevices, Device, device, read_message};
 
-use crate::{BadOptions, Meter, Options};
+use crate::metering::Metering;
+use crate::{BadOptions, Options};
 
 /// Loading the CUDA libraries from a cold network disk can take a minute.
 const LISTING_DEADLINE: Duration = Duration::from_secs(300);
@@ -45,7 +46,9 @@ pub(crate) struct Slot {
     pub device: Device,
     pub gpu_uuid: Option<String>,
     pub threads: u32,
-    pub cpu_watts: f64,
+    /// It is the worker's only compute slot.
+    pub alone: bool,
+    pub metering: Metering,
 }
 
 /// The compute slots, followed by the host slot.
@@ -56,38 +59,36 @@ pub(crate) async fn choose(options: &Options, program: &Path) -> anyhow::Result<
     let names = resolve(&options.devices, gpus.len(), has_visible_gpu)?;
 
     let all_threads = options.threads.map_or_else(usable_threads, Ok)?;
-    let cpu_watts = options.cpu_watts;
-    let estimate = format!("{cpu_watts} W a thread");
-    let cpu = format!("{} ({estimate})", cpu_model());
-    let slot = |name, kind: device::Kind, model, source: EnergySource, threads| Slot {
-        device: Device { name, kind: kind.into(), model, source: source.into(), ..Device::default() },
+    let metering = Metering {
+        cpu_watts: options.cpu_watts,
+        system_root: options.system_root.clone(),
+        tick: Duration::ZERO,
+    };
+    let slot = |name, kind: device::Kind, model, threads| Slot {
+        device: Device { name, kind: kind.into(), model, ..Device::default() },
         gpu_uuid: None,
         threads,
-        cpu_watts,
+        alone: names.len() == 1,
+        metering: metering.clone(),
     };
     // Equal shares, so that a job's numbers do not depend on which slot it gets.
     let threads = (all_threads / names.len() as u32).max(1);
-    let mut slots = Vec::new();
-    for (position, name) in names.into_iter().enumerate() {
-        let DeviceName::Cuda(index) = name else {
-            let name = format!("cpu:{position}");
-            slots.push(slot(name, device::Kind::Cpu, cpu.clone(), EnergySource::Estimated, threads));
-            continue;
-        };
-        let CudaDevice { uuid, model, .. } = &gpus[index];
-        let (model, source) = match Meter::nvml(uuid) {
-            Ok(_) => (model.clone(), EnergySource::Nvml),
-            Err(error) => {
-                tracing::warn!("cuda:{index}: {error}; its energy is estimated, and leaves the GPU out");
-                (format!("{model} (host CPU only, {estimate})"), EnergySource::Estimated)
-            }
-        };
-        let mut gpu = slot(format!("cuda:{index}"), device::Kind::Cuda, model, source, threads);
-        gpu.device.hardware = uuid.clone();
-        slots.push(Slot { gpu_uuid: Some(uuid.clone()), ..gpu });
-    }
-    slots.push(slot("host".into(), device::Kind::Host, cpu, EnergySource::Estimated, all_threads));
-    Ok(slots)
+    let compute = names.iter().enumerate().map(|(position, name)| match *name {
+        DeviceName::Cpu => slot(format!("cpu:{position}"), device::Kind::Cpu, cpu_model(), threads),
+        DeviceName::Cuda(index) => Slot {
+            gpu_uuid: Some(gpus[index].uuid.clone()),
+            ..slot(format!("cuda:{index}"), device::Kind::Cuda, gpus[index].model.clone(), threads)
+        },
+    });
+    let mut slots: Vec<Slot> =
+        compute.chain([slot("host".into(), device::Kind::Host, cpu_model(), all_threads)]).collect();
+    let choose_sources = move || {
+        std::thread::scope(|scope| {
+            slots.iter_mut().for_each(|slot| drop(scope.spawn(|| slot.choose_source())))
+        });
+        slots
+    };
+    Ok(tokio::task::spawn_blocking(choose_sources).await?)
 }
 
 fn resolve(

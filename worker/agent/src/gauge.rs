@@ -10,12 +10,19 @@ use crate::ledger::Ledger;
 
 /// Ten of NVML's ticks, so that power is not dominated by where they fall.
 const POWER_WINDOW: Duration = Duration::from_secs(1);
+/// Every machine has its moments of housekeeping, so a CPU may be shared for this much of an attempt's time.
+const CPU_SHARING_TOLERANCE: f64 = 0.05;
 
 #[derive(Default)]
 pub(crate) struct Gauge {
     /// Where rank 0 of several waits for the others.
     pub listening: Option<String>,
     meter: Option<Meter>,
+    /// Why there is no meter.
+    unmetered: String,
+    tick: Duration,
+    own_processes: u32,
+    sampled_at: Option<Instant>,
     ledger: Ledger,
     progress: Progress,
     window_start: Option<(Instant, f64)>,
@@ -26,28 +33,32 @@ pub(crate) struct Gauge {
 }
 
 impl Gauge {
-    /// Opens the slot's meter for process `pid`. If that fails there is no figure: another source is never
-    /// put in its place.
-    pub fn attach(&mut self, slot: &Slot, pid: u32) {
-        let meter = match (slot.device.source(), &slot.gpu_uuid) {
-            (EnergySource::Nvml, Some(uuid)) => Meter::nvml(uuid),
-            _ => Meter::estimated(pid, slot.cpu_watts),
-        };
-        self.meter = meter.inspect_err(|error| tracing::warn!("{}: {error}", slot.device.name)).ok();
+    /// Opens the slot's meter for process `pid`, which has `sharers` fellow ranks on the same hardware.
+    pub fn attach(&mut self, slot: &Slot, pid: u32, sharers: u32) {
+        self.meter = slot.open_meter(pid).map_err(|error| self.unmetered = error.to_string()).ok();
+        self.tick = self.meter.as_ref().map_or(Duration::ZERO, |meter| meter.tick().max(slot.metering.tick));
+        self.own_processes = 1 + sharers;
+        self.sampled_at = Some(Instant::now());
+        if slot.device.source() == EnergySource::Rapl {
+            self.ledger.tolerance = CPU_SHARING_TOLERANCE;
+        }
     }
 
     /// Reads the meter and books the energy so far.
     pub fn sample(&mut self) -> Option<f64> {
-        let reading = self.meter.as_mut().map(Meter::read);
-        if let Some(Err(error)) = &reading
+        let reading = match &mut self.meter {
+            Some(meter) => meter.read().map_err(|error| error.to_string()),
+            None => Err(self.unmetered.clone()),
+        };
+        if let Err(fault) = &reading
             && !std::mem::replace(&mut self.warned, true)
         {
-            tracing::warn!("{error}");
+            tracing::warn!("{fault}");
         }
-        let joules = reading.and_then(Result::ok);
-        let shared = self.meter.as_ref().is_some_and(Meter::is_shared);
+        let (joules, now) = (reading.as_ref().ok().copied(), Instant::now());
+        let shared = self.meter.as_mut().is_some_and(|meter| meter.is_shared(self.own_processes));
         self.disturbed |= shared;
-        self.ledger.book(joules, shared);
+        self.ledger.book(reading, now - self.sampled_at.replace(now).unwrap_or(now), shared);
         match (joules, self.window_start) {
             (Some(_), Some((since, _))) if since.elapsed() < POWER_WINDOW => {}
             (_, start) => {
@@ -75,7 +86,7 @@ impl Gauge {
     pub fn reading(&mut self) -> MeterReading {
         MeterReading {
             joules: self.sample(),
-            tick_seconds: self.meter.as_ref().map_or(0.0, |meter| meter.tick().as_secs_f64()),
+            tick_seconds: self.tick.as_secs_f64(),
             disturbed: std::mem::take(&mut self.disturbed),
         }
     }

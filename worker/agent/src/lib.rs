@@ -7,6 +7,7 @@ mod devices;
 mod gauge;
 mod ledger;
 mod meter;
+mod metering;
 mod network;
 mod options;
 mod scratch;

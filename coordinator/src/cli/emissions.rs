@@ -1,0 +1,126 @@
+//! Energy by job and phase, in the columns of CodeCarbon's `emissions.csv`.
+
+use serde::Serialize;
+use time::OffsetDateTime;
+
+use crate::results::{JOULES_PER_KWH, JobResults, PhaseEnergy, Results, co2_kg};
+
+/// CodeCarbon 2.3's columns in its order and units, then our own. What is not known is empty.
+#[derive(Default, Serialize)]
+struct Row {
+    timestamp: String,
+    project_name: String,
+    run_id: String,
+    duration: f64,
+    emissions: Option<f64>,
+    emissions_rate: Option<f64>,
+    cpu_power: Option<f64>,
+    gpu_power: Option<f64>,
+    ram_power: (),
+    cpu_energy: Option<f64>,
+    gpu_energy: Option<f64>,
+    ram_energy: (),
+    energy_consumed: Option<f64>,
+    country_name: (),
+    country_iso_code: (),
+    region: (),
+    cloud_provider: (),
+    cloud_region: (),
+    os: (),
+    python_version: (),
+    codecarbon_version: (),
+    cpu_count: (),
+    cpu_model: Option<String>,
+    gpu_count: Option<usize>,
+    gpu_model: Option<String>,
+    longitude: (),
+    latitude: (),
+    ram_total_size: (),
+    tracking_mode: &'static str,
+    on_cloud: (),
+    pue: f64,
+    test_set: Option<String>,
+    phase: String,
+    energy_source: String,
+    energy_method: String,
+    idle_energy: Option<f64>,
+    caveat: Option<String>,
+}
+
+/// The text of the file, without its last line end. It is empty if no job has run.
+pub(super) fn render(results: &Results) -> anyhow::Result<String> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for job in &results.jobs {
+        for part in job.energy.iter().flat_map(|energy| &energy.phases) {
+            writer.serialize(Row::of(results, job, part)?)?;
+        }
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?.trim_end().into())
+}
+
+impl Row {
+    fn of(results: &Results, job: &JobResults, part: &PhaseEnergy) -> anyhow::Result<Self> {
+        let began = OffsetDateTime::from_unix_timestamp((part.started_at / 1000) as i64)?;
+        let (hour, minute, second) = began.to_hms();
+        let joules = part.own_joules();
+        let per_second = |amount: Option<f64>| Some(amount? / part.seconds).filter(|rate| rate.is_finite());
+        let kwh = |joules: Option<f64>| Some(joules? / JOULES_PER_KWH);
+        let (on_gpu, on_cpu) = if part.source == "nvml" { (joules, None) } else { (None, joules) };
+        let emissions = joules.and_then(|joules| co2_kg(joules, results.grams_co2_per_kwh));
+        let caveat = part.fault.as_deref().or(part.disturbed.then_some("another process used the device"));
+        Ok(Self {
+            timestamp: format!("{}T{hour:02}:{minute:02}:{second:02}", began.date()),
+            project_name: text(&results.name),
+            run_id: text(&job.id),
+            duration: part.seconds,
+            emissions,
+            emissions_rate: per_second(emissions),
+            cpu_power: per_second(on_cpu),
+            gpu_power: per_second(on_gpu),
+            cpu_energy: kwh(on_cpu),
+            gpu_energy: kwh(on_gpu),
+            energy_consumed: kwh(joules),
+            cpu_model: (!part.gpu).then(|| text(&part.device)),
+            gpu_count: part.gpu.then_some(part.devices),
+            gpu_model: part.gpu.then(|| text(&format!("{} x {}", part.devices, part.device))),
+            tracking_mode: if part.source == "estimated" { "process" } else { "machine" },
+            pue: 1.0,
+            test_set: part.test_set.as_deref().map(text),
+            phase: part.phase.clone(),
+            energy_source: part.source.clone(),
+            energy_method: part.method.clone(),
+            idle_energy: kwh(part.idle_joules),
+            caveat: caveat.map(text),
+            ..Self::default()
+        })
+    }
+}
+
+/// Text that a spreadsheet will not run as a formula, and that cannot drive a terminal.
+fn text(text: &str) -> String {
+    let text = text.replace(char::is_control, " ");
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+}
+
+#[cfg(test)]
+mod tests {
+    use sedcoord_proto::device::Kind::Cpu;
+
+    use super::*;
+    use crate::testing::Lab;
+
+    #[test]
+    fn a_formula_stays_text_and_an_unknown_stays_empty() {
+        let mut lab = Lab::default();
+        lab.join("w", Cpu, "=1+1,\n\"x\"");
+        lab.submit("a", "");
+        lab.run();
+        let file = render(&serde_json::from_value(lab.results("a")).unwrap()).unwrap();
+        let row = file.lines().nth(2).unwrap();
+        assert!(row.starts_with("1970-01-01T00:00:00,a,a-default-t1-s42,0.0,,,,,,0.0000277"), "{row}");
+        assert!(
+            row.contains(r#","'=1+1, ""x""","#) && row.ends_with("process,,1.0,,train,estimated,cpu time,,"),
+            "{row}"
+        );
+    }
+}
