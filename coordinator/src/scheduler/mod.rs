@@ -38,6 +38,7 @@ const ENERGY_SAVE_INTERVAL: Millis = 2_000;
 
 /// Something that the scheduler must react to.
 #[derive(Debug, Clone)]
+#[allow(clippy::large_enum_variant, reason = "events are never kept, and most are reports")]
 pub enum Event {
     /// A sweep needs this task's result.
     Wanted(Task),

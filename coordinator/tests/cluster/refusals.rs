@@ -72,7 +72,10 @@ pub fn the_first_server_makes_a_private_token_file() {
 pub fn bad_input_exits_with_2_before_any_training() {
     let site = Site::new("[[variants]]\nname = 'fine'\n[[variants]]\nname = 'lost'\ndata.root = 'nowhere'");
     fs::write(site.path("typo.toml"), "name = 't'\ndata.root = 'data'\ntrain.epoks = 1").unwrap();
+    let mut misplaced = site.run("--devices cpu");
+    misplaced.env("SEDCOORD_COLLECTIVE_ADDRESS", "192.0.2.9");
     let cases = [
+        (misplaced, "no network interface here has the address"),
         (site.run("--devices cpu"), "nowhere is missing"),
         (site.run("--devices tpu"), "`cpu` or `cuda:N`"),
         (site.run("--devices cuda:2"), "no cuda:2"),
