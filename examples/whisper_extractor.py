@@ -26,20 +26,14 @@ class Encoder(nn.Module):
         # Buffers follow the file to whichever device loads it. A tensor made inside `forward` would not.
         self.window = nn.Buffer(torch.hann_window(400))
         self.bands = nn.Buffer(
-            torch.tensor(
-                WhisperFeatureExtractor.from_pretrained(name).mel_filters
-            ).T.float()
+            torch.tensor(WhisperFeatureExtractor.from_pretrained(name).mel_filters).T.float()
         )
 
     def forward(self, waveforms: Tensor) -> Tensor:
-        spectra = torch.stft(
-            waveforms, 400, 160, window=self.window, return_complex=True
-        )[..., :-1]
+        spectra = torch.stft(waveforms, 400, 160, window=self.window, return_complex=True)[..., :-1]
         level = (self.bands @ spectra.abs().square()).clamp(min=1e-10).log10()
         level = (torch.maximum(level, level.amax((1, 2), keepdim=True) - 8) + 4) / 4
-        frames = nn.functional.gelu(
-            self.encoder.conv2(nn.functional.gelu(self.encoder.conv1(level)))
-        ).mT
+        frames = nn.functional.gelu(self.encoder.conv2(nn.functional.gelu(self.encoder.conv1(level)))).mT
         frames = frames + self.encoder.embed_positions.weight[: frames.size(1)]
         for layer in self.encoder.layers:
             output = layer(frames, None)

@@ -33,18 +33,12 @@ def worker_environment() -> dict[str, str]:
         *torch.parent.glob("nvidia/*/lib"),
         os.environ.get("LD_LIBRARY_PATH"),
     ]
-    return os.environ | {
-        "LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder)
-    }
+    return os.environ | {"LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder)}
 
 
-def report_of(
-    command: list[object], environment: dict[str, str] | None = None
-) -> dict[str, Any]:
+def report_of(command: list[object], environment: dict[str, str] | None = None) -> dict[str, Any]:
     """The JSON line that a command prints. A failure costs one row and not the whole table."""
-    done = subprocess.run(
-        [str(word) for word in command], env=environment, capture_output=True, text=True
-    )
+    done = subprocess.run([str(word) for word in command], env=environment, capture_output=True, text=True)
     if done.returncode != 0:
         return {"error": done.stderr.strip()[-600:]}
     report: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
@@ -63,9 +57,7 @@ def compare(args: argparse.Namespace, model: str, weights: Path) -> None:
         "--weights",
         weights,
     ]
-    ours = report_of(
-        [*worker, "--batch", args.clips, "--json", *common], worker_environment()
-    )
+    ours = report_of([*worker, "--batch", args.clips, "--json", *common], worker_environment())
     if "error" in ours:
         sys.exit(ours["error"])
     print(
@@ -101,15 +93,9 @@ def compare(args: argparse.Namespace, model: str, weights: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("worker", type=Path, help="the coord-worker binary")
-    parser.add_argument(
-        "peers", type=Path, help="the folder that holds embed.py and recipe.py"
-    )
-    parser.add_argument(
-        "--models", nargs="+", choices=list(EXTRACTORS), default=list(EXTRACTORS)
-    )
-    parser.add_argument(
-        "--modes", nargs="*", choices=["stock", "tuned"], default=["stock", "tuned"]
-    )
+    parser.add_argument("peers", type=Path, help="the folder that holds embed.py and recipe.py")
+    parser.add_argument("--models", nargs="+", choices=list(EXTRACTORS), default=list(EXTRACTORS))
+    parser.add_argument("--modes", nargs="*", choices=["stock", "tuned"], default=["stock", "tuned"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--clips", type=int, default=4, help="clips in a batch")

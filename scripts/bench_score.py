@@ -49,9 +49,7 @@ class DataSet:
     @staticmethod
     def create(folder: Path, kind: str) -> DataSet:
         (folder / kind).mkdir(parents=True)
-        return DataSet(
-            folder / "truth.tsv", folder / "durations.tsv", kind, folder / kind
-        )
+        return DataSet(folder / "truth.tsv", folder / "durations.tsv", kind, folder / kind)
 
     def reference_options(self) -> list[str | Path]:
         return ["--truth", self.truth, "--durations", self.durations]
@@ -79,9 +77,7 @@ def run(command: list[str | Path]) -> Run:
         seconds = perf_counter() - start
         if status != 0:
             errors.seek(0)
-            raise SystemExit(
-                f"{command[0]} failed:\n{errors.read().decode(errors='replace')}"
-            )
+            raise SystemExit(f"{command[0]} failed:\n{errors.read().decode(errors='replace')}")
     return Run(json.loads(printed), seconds, usage.ru_maxrss / 1024)
 
 
@@ -92,9 +88,7 @@ def median_run(runs: list[Run]) -> Run:
 
 def peer_python() -> Path:
     """An interpreter with the peer's packages, which are installed on first use."""
-    cache = (
-        Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sedcoord"
-    )
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sedcoord"
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     venv = cache / "score-peer"
     subprocess.run([Path(__file__).with_name("venv"), venv, *PEER_PACKAGES], check=True)
@@ -146,12 +140,8 @@ def one_recording(data: DataSet, hours: int, folder: Path) -> DataSet:
         while start < 3600 * hours:
             table, end = tables[count % len(tables)], start
             for row in events.get(table.stem, []):
-                onset, offset = (
-                    f"{start + float(row[time]):.3f}" for time in ("onset", "offset")
-                )
-                print(
-                    "long.wav", onset, offset, row["event_label"], sep="\t", file=truth
-                )
+                onset, offset = (f"{start + float(row[time]):.3f}" for time in ("onset", "offset"))
+                print("long.wav", onset, offset, row["event_label"], sep="\t", file=truth)
             for line in table.read_text().splitlines()[1:]:
                 _, offset, values = line.split("\t", 2)
                 previous, end = end, round(start + float(offset), 3)
@@ -192,27 +182,18 @@ class Benchmark:
             *options,
         ]
         peers = [run(command).report for _ in range(self.peer_runs)]
-        peer_seconds = statistics.median(
-            peer["read_s"] + peer["compute_s"] for peer in peers
-        )
+        peer_seconds = statistics.median(peer["read_s"] + peer["compute_s"] for peer in peers)
         [ours] = self.ours([*data.options(), *options])
         suffix = "_op" if data.kind == "detections" else ""
-        gap = max(
-            abs(ours.report[psds + suffix] - peers[0][psds])
-            for psds in ("psds1", "psds2")
-        )
+        gap = max(abs(ours.report[psds + suffix] - peers[0][psds]) for psds in ("psds1", "psds2"))
         speed_up = peer_seconds / ours.seconds
         figures = f"{ours.seconds:.3f} s, peer {peer_seconds:.2f} s: {speed_up:.0f}x; scores within {gap:.0e}"
         self.report(name, figures, speed_up >= MIN_SPEED_UP and gap <= TOLERANCE)
 
     def bootstrap(self, name: str, data: DataSet) -> None:
-        plain, resampled = self.ours(
-            data.options(), [*data.options(), "--bootstrap", "100"]
-        )
+        plain, resampled = self.ours(data.options(), [*data.options(), "--bootstrap", "100"])
         cost = resampled.seconds / plain.seconds
-        figures = (
-            f"{resampled.seconds:.3f} s against {plain.seconds:.3f} s: {cost:.1f}x"
-        )
+        figures = f"{resampled.seconds:.3f} s against {plain.seconds:.3f} s: {cost:.1f}x"
         self.report(name, figures, cost < MAX_BOOTSTRAP_COST)
 
     def growth(self, name: str, small_data: DataSet, large_data: DataSet) -> None:
@@ -228,32 +209,21 @@ class Benchmark:
 def main() -> None:
     release = Path(__file__).resolve().parent.parent / "target" / "release"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "peer", type=Path, help="score.py, which calls and times the reference packages"
-    )
-    parser.add_argument(
-        "--data", type=Path, help="default: ../golden/metrics/validation from the peer"
-    )
+    parser.add_argument("peer", type=Path, help="score.py, which calls and times the reference packages")
+    parser.add_argument("--data", type=Path, help="default: ../golden/metrics/validation from the peer")
     parser.add_argument("--coord", type=Path, default=release / "coord")
-    parser.add_argument(
-        "--runs", type=int, default=5, help="timed runs of coord, after one warm-up"
-    )
+    parser.add_argument("--runs", type=int, default=5, help="timed runs of coord, after one warm-up")
     parser.add_argument("--peer-runs", type=int, default=3)
     parser.add_argument("--only", choices=["speed", "scaling"])
     args = parser.parse_args()
-    source: Path = (
-        args.data
-        or args.peer.resolve().parent.parent / "golden" / "metrics" / "validation"
-    )
+    source: Path = args.data or args.peer.resolve().parent.parent / "golden" / "metrics" / "validation"
 
     bench = Benchmark(args)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         truth, durations = source / "ground_truth.tsv", source / "durations.tsv"
         scores = DataSet(truth, durations, "scores", folder / "scores")
-        detections = DataSet(
-            truth, durations, "detections", folder / "operating_points"
-        )
+        detections = DataSet(truth, durations, "detections", folder / "operating_points")
         run([*bench.peer, "unpack", source / "scores.safetensors.gz", scores.output])
         with tarfile.open(source / "operating_points.tar.gz") as archive:
             archive.extractall(folder, filter="data")
@@ -268,9 +238,7 @@ def main() -> None:
             for data in (scores, detections):
                 bigger = repeat_clips(data, 10, folder / f"more-{data.kind}")
                 bench.growth(f"Ten times the clips, {data.kind}", data, bigger)
-            hour, ten_hours = (
-                one_recording(scores, hours, folder / f"{hours}h") for hours in (1, 10)
-            )
+            hour, ten_hours = (one_recording(scores, hours, folder / f"{hours}h") for hours in (1, 10))
             bench.growth("Ten hours against the clips", scores, ten_hours)
             bench.growth("Ten hours against one", hour, ten_hours)
     sys.exit(0 if bench.passed else 1)

@@ -10,16 +10,18 @@ import importlib.util
 import json
 import os
 import re
+import secrets
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 BUNDLE = Path(__file__).resolve().parent
 SHARED = BUNDLE / "shared"
@@ -27,12 +29,14 @@ PEER = SHARED / "peers/recipe.py"
 TOTAL_SECONDS = 470
 METERED_SECONDS = 8
 POWER_TOLERANCE = 0.1
+MOST_RANKS = 8
 SWEEP = """
 name = "check"
+seeds = [SEED]
 data.root = "sounds"
 features = { clip_seconds = 2, n_fft = 512, n_mels = 32 }
 model = { channels = [16, 32, 32], gru_hidden = 32, gru_layers = 1, dropout = 0.2 }
-train = { epochs = 10, warmup_epochs = 1, steps_per_epoch = 30, batch = [8, 4, 4], lr = 5e-3 }
+train = { epochs = 10, warmup_epochs = 1, steps_per_epoch = 30, batch = [8, 4, 4], lr = 5e-3, devices = RANKS }
 """
 
 Json = dict[str, Any]
@@ -68,10 +72,12 @@ class Checks:
 
     def __init__(self, device: str, scratch: Path) -> None:
         self.device, self.on_gpu, self.scratch = device, device == "cuda", scratch
+        self.state = str(scratch / "state")
         self.deadline = time.monotonic() + TOTAL_SECONDS
         self.environment = os.environ | {
             "LD_LIBRARY_PATH": library_path(),
             "SEDCOORD_CACHE": str(scratch / "cache"),
+            "SEDCOORD_TOKEN": secrets.token_hex(32),
             "SEDCOORD_TEST_DEVICE": device,
             "SEDCOORD_TEST_SHARED": str(SHARED),
         }
@@ -87,8 +93,9 @@ class Checks:
             raise Failed(f"{Path(words[0]).name} ended with status {done.returncode}; its output is above")
         return done.stdout
 
-    def _model_tests(self, *modules: str) -> str:
-        output = self._run(BUNDLE / "model-tests", "--include-ignored", "--test-threads", 1, *modules)
+    def _tests(self, suite: str, *modules: str) -> str:
+        ignored = ["--include-ignored"] if SHARED.exists() else []
+        output = self._run(BUNDLE / f"{suite}-tests", *ignored, "--test-threads", 1, *modules)
         passed = re.search(r"ok\. ([1-9]\d*) passed", output)
         return require(passed is not None, f"{passed[1] if passed else 0} tests")
 
@@ -110,6 +117,37 @@ class Checks:
         ratio = peer["median_ms"] / ours["step_ms"]
         return f"{ratio:.1f}x: {finding} against {peer['median_ms']:.2f}; {ours[memory]:.0f} MiB against {peer[memory]:.0f}"
 
+    @contextmanager
+    def _start(self, program: str, *arguments: str) -> Iterator[IO[str]]:
+        pipes: Json = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+        with subprocess.Popen([BUNDLE / program, *arguments], env=self.environment, **pipes) as process:
+            assert process.stdout is not None
+            try:
+                yield process.stdout
+            finally:
+                process.terminate()
+
+    def _sweep_file(self, seed: int, ranks: int) -> Path:
+        """The sweeps share a name and a state, so the network is metered once. A new seed trains it again."""
+        self._run(BUNDLE / "coord", "synth", self.scratch / "sounds", "--clip-seconds", 2, "--classes", 5)
+        file = self.scratch / "sweep.toml"
+        file.write_text(SWEEP.replace("SEED", str(seed)).replace("RANKS", str(ranks)))
+        return file
+
+    def _run_sweep(self, file: Path, devices: str) -> str:
+        options = ["--state", self.state, "--devices", devices, "--json"]
+        return self._judge(self._run(BUNDLE / "coord", "run", file, *options))
+
+    def _judge(self, results: str) -> str:
+        job = json.loads(results)["jobs"][0]
+        scores, energy, inference = job["tests"]["dev_test"]["student"], job["energy"], job["inference"]
+        weighted = scores["psds2"] * inference["baseline_joules_per_clip"] / inference["joules_per_clip"]
+        require(job["fallback"] is None, f"fell back to the plain path: {job['fallback']}")
+        require((energy["source"] == "nvml") == self.on_gpu, f"energy is from {energy['source']}")
+        require(abs(scores["ew_psds2"] - weighted) < 1e-9, "EW-PSDS does not follow from the joules")
+        finding = f"PSDS 2 {scores['psds2']:.2f}, EW-PSDS 2 {weighted:.2f}, {energy['train_joules']:.0f} J"
+        return require(scores["psds2"] > 0.3 and energy["train_joules"] > 0, finding)
+
     def _needs_gpu(self) -> None:
         if not self.on_gpu:
             raise Skipped("no GPU")
@@ -118,11 +156,20 @@ class Checks:
         """Features, network and three steps against the reference data."""
         if not SHARED.exists():
             raise Skipped("the bundle was made without the reference data")
-        return self._model_tests("golden::")
+        return self._tests("model", "golden::")
 
     def tuned_against_plain(self) -> str:
         """Every fused kernel, forward and backward, and the dropout masks."""
-        return self._model_tests("paths::", "masks::")
+        return self._tests("model", "paths::", "masks::", "fusions::")
+
+    def ranks(self) -> str:
+        """A step split over two and three Gloo ranks on one device, and one through NCCL."""
+        return self._tests("model", "ranks::")
+
+    def extractors(self) -> str:
+        """Cnn14, AST and TorchScript: against the reference data, and in reduced precision."""
+        self._needs_gpu()
+        return self._tests("extractors", "golden::", "networks::", "kernels::", "script::")
 
     def nvml(self) -> str:
         """The energy counter's mean power during training, against readings of nvidia-smi."""
@@ -146,17 +193,29 @@ class Checks:
 
     def sweep(self) -> str:
         """A job through coordinator and worker: it learns, on the tuned path, and its energy is metered."""
-        self._run(BUNDLE / "coord", "synth", self.scratch / "sounds", "--clip-seconds", 2, "--classes", 5)
-        file = self.scratch / "sweep.toml"
-        file.write_text(SWEEP)
-        job = json.loads(self._run(BUNDLE / "coord", "run", file, "--devices", self.device, "--json"))["jobs"][0]
-        scores, energy, inference = job["tests"]["dev_test"]["student"], job["energy"], job["inference"]
-        weight = inference["baseline_joules_per_clip"] / inference["joules_per_clip"]
-        require(job["fallback"] is None, f"fell back to the plain path: {job['fallback']}")
-        require(energy["source"] == ("nvml" if self.on_gpu else "estimated"), f"energy is from {energy['source']}")
-        require(abs(scores["ew_psds2"] - scores["psds2"] * weight) < 1e-9, "EW-PSDS does not follow from the joules")
-        finding = f"PSDS 2 {scores['psds2']:.2f}, EW-PSDS 2 {scores['ew_psds2']:.2f}, {energy['train_joules']:.0f} J"
-        return require(scores["psds2"] > 0.3 and energy["train_joules"] > 0, finding)
+        return self._run_sweep(self._sweep_file(seed=1, ranks=1), self.device)
+
+    def sweep_on_all_gpus(self) -> str:
+        """One job over NCCL. With a single GPU, `ranks` has covered that."""
+        self._needs_gpu()
+        count = "import torch; print(torch.cuda.device_count())"
+        gpus = min(int(self._run(sys.executable, "-c", count)), MOST_RANKS)
+        if gpus == 1:
+            raise Skipped("one GPU")
+        devices = ",".join(f"cuda:{index}" for index in range(gpus))
+        return f"{gpus} ranks: " + self._run_sweep(self._sweep_file(seed=2, ranks=gpus), devices)
+
+    def sweep_on_two_workers(self) -> str:
+        """One job over Gloo, on two workers that share a device."""
+        file = self._sweep_file(seed=3, ranks=2)
+        free_ports = ["--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]
+        with ExitStack() as running:
+            server = running.enter_context(self._start("coord", "serve", "--state", self.state, *free_ports))
+            coordinator = ["--coordinator", server.readline().split()[-1]]
+            for _ in range(2):
+                worker = self._start("coord-worker", "--devices", self.device, "--threads", "1", *coordinator)
+                running.enter_context(worker)
+            return self._judge(self._run(BUNDLE / "coord", "submit", file, "--wait", "--json", *coordinator))
 
     def step_against_stock(self) -> str:
         """The training step beside the recipe as published."""
@@ -202,7 +261,9 @@ def main() -> int:
     names = [name for name in vars(Checks) if not name.startswith("_")]
     parser = argparse.ArgumentParser(description=__doc__)
     # A GPU that libtorch cannot use must fail the checks, so the driver's tool decides and not PyTorch.
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if shutil.which("nvidia-smi") else "cpu")
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cuda" if shutil.which("nvidia-smi") else "cpu"
+    )
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="the checks to run")
     args = parser.parse_args()
 
