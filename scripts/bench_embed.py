@@ -28,11 +28,7 @@ def save_random_weights(peers: Path, model: str, path: Path) -> None:
 def worker_environment() -> dict[str, str]:
     """A binary built elsewhere finds libtorch in this Python's packages."""
     torch = Path(importlib.import_module("torch").__path__[0])
-    folders = [
-        torch / "lib",
-        *torch.parent.glob("nvidia/*/lib"),
-        os.environ.get("LD_LIBRARY_PATH"),
-    ]
+    folders = [torch / "lib", *torch.parent.glob("nvidia/*/lib"), os.environ.get("LD_LIBRARY_PATH")]
     return os.environ | {"LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder)}
 
 
@@ -48,15 +44,7 @@ def report_of(command: list[object], environment: dict[str, str] | None = None) 
 def compare(args: argparse.Namespace, model: str, weights: Path) -> None:
     """Prints a row as each run ends. Both sides compute the global and the frame embedding."""
     common = ["--device", args.device, "--threads", args.threads, "--steps", args.steps]
-    worker = [
-        args.worker,
-        "bench",
-        "embed",
-        "--extractor",
-        EXTRACTORS[model],
-        "--weights",
-        weights,
-    ]
+    worker = [args.worker, "bench", "embed", "--extractor", EXTRACTORS[model], "--weights", weights]
     ours = report_of([*worker, "--batch", args.clips, "--json", *common], worker_environment())
     if "error" in ours:
         sys.exit(ours["error"])
@@ -65,23 +53,8 @@ def compare(args: argparse.Namespace, model: str, weights: Path) -> None:
         flush=True,
     )
     for mode in args.modes:
-        peer = [
-            sys.executable,
-            args.peers / "embed.py",
-            model,
-            "--mode",
-            mode,
-            "--clips",
-            args.clips,
-        ]
-        theirs = report_of(
-            [
-                *peer,
-                "--precision",
-                "bf16" if "bf16" in ours["path"] else "fp32",
-                *common,
-            ]
-        )
+        peer = [sys.executable, args.peers / "embed.py", model, "--mode", mode, "--clips", args.clips]
+        theirs = report_of([*peer, "--precision", "bf16" if "bf16" in ours["path"] else "fp32", *common])
         if "error" in theirs:
             row = f"failed: {theirs['error']}"
         else:

@@ -21,15 +21,7 @@ model = {
     "layer.half": grid[1].half(),
     "layer.count": torch.tensor(3),
 }
-sampler = {
-    "queue": [np.int64(1)],
-    "indexes_per_class": [np.arange(4)],
-    "pointers": np.zeros(2, np.float32),
-}
+sampler = {"queue": [np.int64(1)], "indexes_per_class": [np.arange(4)], "pointers": np.zeros(2, np.float32)}
 checkpoint = {"iteration": 7, "model": model, "sampler": sampler, "trap": Trap()}
 torch.save(checkpoint, Path(__file__).with_name("zip.pth"))
-torch.save(
-    checkpoint,
-    Path(__file__).with_name("old.pth"),
-    _use_new_zipfile_serialization=False,
-)
+torch.save(checkpoint, Path(__file__).with_name("old.pth"), _use_new_zipfile_serialization=False)
