@@ -33,6 +33,7 @@ class Encoder(nn.Module):
         spectra = torch.stft(waveforms, 400, 160, window=self.window, return_complex=True)[..., :-1]
         level = (self.bands @ spectra.abs().square()).clamp(min=1e-10).log10()
         level = (torch.maximum(level, level.amax((1, 2), keepdim=True) - 8) + 4) / 4
+        level = level.to(self.encoder.conv1.weight.dtype)
         frames = nn.functional.gelu(self.encoder.conv2(nn.functional.gelu(self.encoder.conv1(level)))).mT
         frames = frames + self.encoder.embed_positions.weight[: frames.size(1)]
         for layer in self.encoder.layers:
@@ -70,8 +71,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="the TorchScript file to write")
     parser.add_argument("--model", default="openai/whisper-tiny")
+    parser.add_argument("--half", action="store_true", help="float16, for a GPU")
     args = parser.parse_args()
     encoder = Encoder(args.model).eval().requires_grad_(False)
+    if args.half:
+        encoder.encoder.half()
     torch.jit.script(Extractor(encoder)).save(str(args.out))
 
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sedcoord_proto::task_record::State as TaskState;
-use sedcoord_proto::{FailedTask, RunningTask, StatusReply, SweepStatus, TaskRecord, failure};
+use sedcoord_proto::{FailedTask, Phase, RunningTask, StatusReply, SweepStatus, TaskRecord, failure};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Cluster;
@@ -137,8 +137,14 @@ impl<'a> SweepView<'a> {
 
     /// The energy of every attempt that was started under the sweep's name, by source.
     pub fn joules(&self) -> BTreeMap<String, f64> {
+        self.joules_in(|_| true)
+    }
+
+    /// Like [`SweepView::joules`], for some of the phases.
+    pub fn joules_in(&self, includes: impl Fn(Phase) -> bool) -> BTreeMap<String, f64> {
         let mut by_source = BTreeMap::new();
-        for ((source, _), joules) in self.scheduler.joules(&self.plan.record().name).into_iter().flatten() {
+        let all = self.scheduler.joules(&self.plan.record().name).into_iter().flatten();
+        for ((source, _), joules) in all.filter(|((_, phase), _)| includes(*phase)) {
             *by_source.entry(source.name().to_owned()).or_default() += joules;
         }
         by_source

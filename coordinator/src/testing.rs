@@ -58,6 +58,7 @@ pub struct Lab {
     pub started: Vec<String>,
     pub stopped: usize,
     pub training_digest: String,
+    pub weights_digest: String,
     /// By name. `dev_test` is always there.
     pub more_test_digests: BTreeMap<String, String>,
     stored: Records,
@@ -164,6 +165,7 @@ impl Lab {
                 let tests = more.chain([("dev_test".into(), set("dev"))]).collect();
                 let found = InspectResult {
                     training_digest: self.training_digest.clone(),
+                    weights_digest: self.weights_digest.clone(),
                     tests,
                     ..Default::default()
                 };

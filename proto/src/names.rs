@@ -14,6 +14,7 @@ impl Phase {
             Self::Infer => "infer",
             Self::Score => "score",
             Self::Meter => "meter",
+            Self::Extract => "extract",
         }
     }
 }

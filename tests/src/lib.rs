@@ -45,9 +45,14 @@ pub struct Server {
 }
 
 impl Home {
+    /// Makes the folder alone.
+    pub fn empty() -> Home {
+        Home(tempfile::tempdir().unwrap())
+    }
+
     /// Makes the folder and the data.
     pub fn with_sounds() -> Home {
-        let home = Home(tempfile::tempdir().unwrap());
+        let home = Home::empty();
         home.synth("sounds", "--seed 1 --clip-seconds 1 --strong 120 --weak 40 --unlabeled 40 --validation 30 --test 60");
         home
     }

@@ -28,12 +28,12 @@ pub fn catching<T>(work: impl FnOnce() -> T) -> anyhow::Result<T> {
 
 pub fn is_bad_input(error: &anyhow::Error) -> bool {
     error.is::<BadInput>() || matches!(error.downcast_ref(), Some(sedcoord_extractors::Error::Input(_)))
+        || matches!(error.downcast_ref(), Some(sedcoord_data::Error::Input(_)))
 }
 
 pub fn classify(error: &anyhow::Error) -> Failure {
     let message = format!("{error:#}");
     let kind = match error.downcast_ref() {
-        Some(sedcoord_data::Error::Input(_)) => Kind::Input,
         Some(sedcoord_data::Error::Stale { .. }) => Kind::StaleFiles,
         _ if is_bad_input(error) => Kind::Input,
         _ if error.is::<JobFailed>() || error.is::<sedcoord_metrics::Error>() => Kind::Job,

@@ -1,6 +1,6 @@
 //! Runs a network over the cached features of a set.
 
-use sedcoord_model::{Crnn, Path, Rows, Weights, scaled};
+use sedcoord_model::{Crnn, Input, Path, Rows, Sizes, Weights, scaled};
 use sedcoord_sweep::Settings;
 use tch::{Device, Kind, Tensor};
 
@@ -11,6 +11,13 @@ pub struct Output {
     pub strong: Vec<f32>,
     /// `[windows][classes]`.
     pub weak: Vec<f32>,
+}
+
+/// What a network reads of some windows.
+pub struct Inputs<'a> {
+    pub mels: Rows<'a>,
+    /// If it fuses them.
+    pub embeddings: Option<Rows<'a>>,
 }
 
 /// A job's network, and how it is computed.
@@ -26,9 +33,9 @@ pub struct Engine {
 
 impl Engine {
     /// A tuned path is first compared with the plain one, here on `device`.
-    pub fn new(settings: &Settings, classes: usize, device: Device) -> Engine {
+    pub fn new(settings: &Settings, sizes: impl Into<Sizes> + Copy, device: Device) -> Engine {
         let wanted = Path::choose(settings.train.precision, device);
-        let check = || sedcoord_model::self_check::run(settings, classes, wanted, device).map(drop);
+        let check = || sedcoord_model::self_check::run(settings, sizes, wanted, device).map(drop);
         let fallback = match wanted {
             Path::Plain => None,
             Path::Tuned(_) => crate::failure::catching(check).unwrap_or_else(|error| Err(error.to_string())).err(),
@@ -37,27 +44,28 @@ impl Engine {
             tracing::warn!("using the plain path, because on the {wanted} path {cause}");
         }
         let path = if fallback.is_some() { Path::Plain } else { wanted };
-        Engine { network: Crnn::new(settings, classes), path, fallback, device, batch_rows: settings.train.batch.iter().sum() }
+        Engine { network: Crnn::new(settings, sizes), path, fallback, device, batch_rows: settings.train.batch.iter().sum() }
     }
 
     /// `progress` gets the windows done and their total.
-    pub fn infer(&self, weights: &Weights, mels: &Rows, mut progress: impl FnMut(u64, u64)) -> Output {
+    pub fn infer(&self, weights: &Weights, inputs: &Inputs, mut progress: impl FnMut(u64, u64)) -> Output {
+        let Inputs { mels, embeddings } = inputs;
         if mels.is_empty() {
             return Output::default();
         }
         let (windows, rows) = (mels.len() as i64, self.batch_rows as i64);
         // A GPU would tune itself again for a smaller last batch, so there the last window fills it up.
         let padded = if self.device.is_cuda() { mels.len().next_multiple_of(self.batch_rows) as i64 } else { windows };
-        let indices = Tensor::arange(padded, (Kind::Int64, mels.index_device())).clamp_max(windows - 1);
-        let buffer = mels.buffer(self.batch_rows);
+        let batches = |of: &Rows| Tensor::arange(padded, (Kind::Int64, of.index_device())).clamp_max(windows - 1).split(rows, 0);
+        let embeddings = embeddings.as_ref().map(|embeddings| (embeddings, batches(embeddings)));
         let (mut strong, mut weak) = (Vec::new(), Vec::new());
-        for (batch, indices) in (1..).zip(indices.split(rows, 0)) {
-            let mut buffer = buffer.narrow(0, 0, indices.size()[0]);
-            mels.gather(&indices, &mut buffer);
-            let prediction = self.network.predict(weights, self.path, &scaled(&buffer));
+        for (batch, indices) in batches(mels).iter().enumerate() {
+            let embeddings = embeddings.as_ref().map(|(embeddings, batches)| embeddings.select(&batches[batch]));
+            let input = Input { features: scaled(&mels.select(indices)), embeddings };
+            let prediction = self.network.predict(weights, self.path, input);
             strong.push(prediction.strong);
             weak.push(prediction.weak);
-            progress(windows.min(batch * rows) as u64, windows as u64);
+            progress(windows.min((batch as i64 + 1) * rows) as u64, windows as u64);
         }
         let [strong, weak] = [strong, weak].map(|batches| values(&Tensor::cat(&batches, 0).narrow(0, 0, windows)));
         Output { strong, weak }

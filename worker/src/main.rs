@@ -1,12 +1,17 @@
 //! `coord-worker`: takes tasks from a coordinator, and runs each in a child process of its own.
 
 mod bench;
+mod cache;
 mod compute;
+mod detector;
 mod embed;
+mod embedder;
 mod failure;
 mod inference;
 mod link;
 mod model_file;
+mod output;
+mod predict;
 mod scoring;
 mod tasks;
 mod tensor_file;
@@ -34,6 +39,10 @@ enum Command {
     Bench(bench::Command),
     /// Write a frozen network's embeddings of audio files
     Embed(embed::Args),
+    /// Print the events that a trained model finds in audio files
+    Predict(predict::Args),
+    /// List or prune the cached features and embeddings
+    Cache(cache::Args),
     /// Run one rank of a task for the agent
     #[command(hide = true)]
     Rank,
@@ -49,6 +58,8 @@ fn main() -> ExitCode {
         None => sedcoord_agent::run(cli.agent),
         Some(Command::Bench(command)) => bench::run(command),
         Some(Command::Embed(args)) => embed::run(args),
+        Some(Command::Predict(args)) => predict::run(args),
+        Some(Command::Cache(args)) => cache::run(args),
         Some(Command::Rank) => tasks::serve_agent(),
         Some(Command::Devices) => {
             let devices = CudaDevices { devices: cuda_devices() };

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use sedcoord_data::{Digest, Manifest};
 use sedcoord_metrics::PostProcess;
 use sedcoord_model::{Crnn, Weights};
 use sedcoord_sweep::{Data, Settings};
@@ -10,7 +11,7 @@ use tch::{Device, Tensor};
 use crate::tensor_file::{Format, Reader, Writer};
 
 const FORMAT: Format = Format { name: "model", version: 1 };
-const PREFIXES: [&str; 2] = ["sed_student.", "sed_teacher."];
+pub const PREFIXES: [&str; 2] = ["sed_student.", "sed_teacher."];
 
 /// Something of the student's, then the same of the teacher's.
 pub type Both<T> = [T; 2];
@@ -21,13 +22,32 @@ pub struct Model {
     pub tuned: Both<Option<PostProcess>>,
 }
 
+/// What a model file says of its networks.
+pub struct Notes {
+    pub settings: Settings,
+    pub classes: Vec<String>,
+    /// Of the weights of the extractor that they were trained with.
+    pub extractor_digest: Option<Digest>,
+}
+
+impl Notes {
+    /// `None` if sedcoord did not write the file.
+    pub fn read(path: &Path) -> anyhow::Result<Option<Notes>> {
+        let Some(file) = Reader::open_if_ours(path, &FORMAT)? else { return Ok(None) };
+        let extractor_digest = file.note("extractor_digest")?;
+        Ok(Some(Notes { settings: file.note("settings")?, classes: file.note("classes")?, extractor_digest }))
+    }
+}
+
 impl Model {
     /// `steps` is how many training steps the weights have had.
-    pub fn save(&self, path: &Path, network: &Crnn, settings: &Settings, classes: &[String], steps: u64) -> anyhow::Result<()> {
+    pub fn save(&self, path: &Path, network: &Crnn, settings: &Settings, manifest: &Manifest, steps: u64) -> anyhow::Result<()> {
         let mut file = Writer::new(&FORMAT);
-        // Models get passed around, and the paths of someone's data are nobody else's business.
+        // Models get passed around, and the paths of someone's data are nobody else's business. The one path that
+        // stays is the extractor's, without which the model cannot be used.
         file.note("settings", &Settings { data: Data::default(), ..settings.clone() });
-        file.note("classes", &classes);
+        file.note("classes", &manifest.classes);
+        file.note("extractor_digest", &manifest.extractor.map(|extractor| extractor.digest));
         file.note("tuned_postprocess", &self.tuned);
         add_weights(&mut file, "", network, self.weights.each_ref());
         // They have no effect, but PyTorch's batch norms expect them.

@@ -1,7 +1,7 @@
 //! From a network's output on a set to its scores.
 
 use rayon::prelude::*;
-use sedcoord_data::Set;
+use sedcoord_data::{Recording, Set};
 use sedcoord_metrics::{Clip, Event, FrameScores, PostProcess, Scores, Truth};
 use sedcoord_proto::NetworkScores;
 use sedcoord_sweep::Settings;
@@ -9,19 +9,19 @@ use serde::Serialize;
 
 use crate::model_file::Both;
 
-/// The unfiltered scores of each recording, from those of the set's windows.
-pub fn stitch(set: &Set, settings: &Settings, classes: usize, strong: &[f32]) -> Vec<sedcoord_data::FrameScores> {
+/// The unfiltered scores of each recording, from those of their windows.
+pub fn stitch(recordings: &[Recording], settings: &Settings, classes: usize, strong: &[f32]) -> Vec<sedcoord_data::FrameScores> {
     let geometry = settings.geometry();
-    let shares = by_recording(set, settings, strong, geometry.output_frames * classes);
-    let stitch = |(recording, scores): (&sedcoord_data::Recording, _)| {
+    let shares = by_recording(recordings, settings, strong, geometry.output_frames * classes);
+    let stitch = |(recording, scores): (&Recording, _)| {
         recording.stitch(scores, &geometry, classes, settings.metrics.cut_at_duration)
     };
-    set.recordings.par_iter().zip(shares).map(stitch).collect()
+    recordings.par_iter().zip(shares).map(stitch).collect()
 }
 
 /// Splits `values`, of which each window has `per_window`.
-pub fn by_recording<'a>(set: &Set, settings: &Settings, mut values: &'a [f32], per_window: usize) -> Vec<&'a [f32]> {
-    let windows = set.recordings.iter().map(|recording| recording.window_starts(&settings.features).len());
+pub fn by_recording<'a>(recordings: &[Recording], settings: &Settings, mut values: &'a [f32], per_window: usize) -> Vec<&'a [f32]> {
+    let windows = recordings.iter().map(|recording| recording.window_starts(&settings.features).len());
     windows.map(|windows| values.split_off(..windows * per_window).expect("every window has values")).collect()
 }
 
@@ -73,7 +73,7 @@ impl<'a> Scorer<'a> {
     /// Of each recording, from the frame scores of the set's windows.
     pub fn unfiltered(&self, strong: &[f32]) -> anyhow::Result<Vec<FrameScores>> {
         let classes = self.truth.classes().len();
-        let series = stitch(self.set, self.settings, classes, strong);
+        let series = stitch(&self.set.recordings, self.settings, classes, strong);
         Ok(series.par_iter().map(|series| frame_scores(&series.edges, &series.values, classes)).collect::<Result<_, _>>()?)
     }
 

@@ -77,17 +77,21 @@ pub struct Reader {
 impl Reader {
     /// A version that this release does not know is a [`JobFailed`].
     pub fn open(path: &Path, format: &Format) -> anyhow::Result<Reader> {
-        let unreadable = || format!("cannot read {}", path.display());
-        let bytes = fs::read(path).with_context(unreadable)?;
-        let metadata = SafeTensors::read_metadata(&bytes).with_context(unreadable)?.1.metadata().clone().unwrap_or_default();
-        let reader = Reader { path: path.into(), bytes, metadata };
-        let name = reader.metadata.get("sedcoord_format");
-        ensure!(name.is_some_and(|name| name == format.name), "{} is not a {} file", path.display(), format.name);
+        Self::open_if_ours(path, format)?.with_context(|| format!("{} is not a {} file", path.display(), format.name))
+    }
+
+    /// Like [`Reader::open`], but a file that has none of our formats is `None`.
+    pub fn open_if_ours(path: &Path, format: &Format) -> anyhow::Result<Option<Reader>> {
+        let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let metadata = SafeTensors::read_metadata(&bytes).ok().and_then(|(_, header)| header.metadata().clone());
+        let reader = Reader { path: path.into(), bytes, metadata: metadata.unwrap_or_default() };
+        let Some(name) = reader.metadata.get("sedcoord_format") else { return Ok(None) };
+        ensure!(name == format.name, "{} is a {name:?} file, not a {} file", path.display(), format.name);
         let version: u32 = reader.note("version")?;
         if version != format.version {
             bail!(JobFailed(format!("{} has version {version}; this sedcoord reads {}", path.display(), format.version)));
         }
-        Ok(reader)
+        Ok(Some(reader))
     }
 
     pub fn note<T: DeserializeOwned>(&self, key: &str) -> anyhow::Result<T> {

@@ -3,6 +3,7 @@
 mod certs;
 mod client;
 mod emissions;
+mod paper_tables;
 mod progress;
 mod read;
 mod results_table;
@@ -20,6 +21,7 @@ use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
+use crate::results::Results;
 use crate::table::printable;
 use crate::{BadInput, score};
 
@@ -54,6 +56,8 @@ enum Command {
     Synth(synth::Args),
     /// Write a frozen network's embeddings of audio files
     Embed(worker::Arguments),
+    /// Print the events that a trained model finds in audio files
+    Predict(worker::Arguments),
 }
 
 /// The option of every command that prints a table.
@@ -70,6 +74,28 @@ impl Format {
     }
 }
 
+/// The options of every command that prints a sweep's results.
+#[derive(Debug, Clone, Copy, clap::Args)]
+struct ResultsFormat {
+    #[command(flatten)]
+    plain: Format,
+    /// Print two tables for a paper: operating-point PSDS, then kWh and EW-PSDS
+    #[arg(long, value_enum, value_name = "MARKUP", ignore_case = true, conflicts_with = "json")]
+    tables: Option<paper_tables::Markup>,
+    /// Whose scores those tables give
+    #[arg(long, value_enum, ignore_case = true, default_value = "student", requires = "tables")]
+    network: paper_tables::Network,
+}
+
+impl ResultsFormat {
+    fn print(self, results: &Results) -> anyhow::Result<()> {
+        match self.tables {
+            Some(markup) => print(&paper_tables::render(results, markup, self.network)),
+            None => self.plain.print(results, results_table::render),
+        }
+    }
+}
+
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
@@ -83,6 +109,7 @@ pub fn main() -> ExitCode {
         Command::Score(args) => score::run(*args).map(|()| ExitCode::SUCCESS),
         Command::Synth(args) => synth::run(args),
         Command::Embed(arguments) => worker::hand_over("embed", arguments),
+        Command::Predict(arguments) => worker::hand_over("predict", arguments),
     };
     outcome.unwrap_or_else(|error| {
         note(&format!("error: {error:#}"));

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use sedcoord_proto::access::Coordinators;
 
 use super::client::Connection;
-use super::{Format, emissions, note, print, results_table, status_table};
+use super::{Format, ResultsFormat, emissions, note, print, status_table};
 use crate::BadInput;
 use crate::artifacts::Artifacts;
 use crate::cluster::Cluster;
@@ -30,7 +30,7 @@ pub(super) struct ResultsArgs {
     #[command(flatten)]
     from: Source,
     #[command(flatten)]
-    format: Format,
+    format: ResultsFormat,
 }
 
 #[derive(Debug, clap::Args)]
@@ -60,7 +60,7 @@ pub(super) async fn status(StatusArgs { name, from, format }: StatusArgs) -> any
 }
 
 pub(super) async fn results(ResultsArgs { name, from, format }: ResultsArgs) -> anyhow::Result<ExitCode> {
-    format.print(&from.results(&name).await?, results_table::render)?;
+    format.print(&from.results(&name).await?)?;
     Ok(ExitCode::SUCCESS)
 }
 

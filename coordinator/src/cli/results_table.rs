@@ -10,6 +10,8 @@ use crate::table::{printable, table};
 
 const UNKNOWN: &str = "-";
 const MAX_ERRORS: usize = 20;
+/// A job that spends less of its steps' time on reading is not held back by it.
+const NOTABLE_READING_SHARE: f64 = 0.1;
 
 pub(super) fn render(results: &Results) -> String {
     let Results { name, state, summary, jobs, .. } = results;
@@ -113,6 +115,20 @@ fn notes(results: &Results) -> Vec<String> {
     let mut notes = vec![format!(
         "Ranked on validation data ({ranked_by}). Scores are means over seeds. EW-PSDS = PSDS × Baseline/this."
     )];
+    if !results.extraction_joules.is_empty() {
+        let joules = energy_by_source(&results.extraction_joules);
+        notes.push(format!(
+            "Extracting embeddings took {joules}. Jobs share them, so it is in no job's training energy."
+        ));
+    }
+    let reading = jobs.iter().filter_map(|job| Some((job.data_seconds? / job.step_seconds?, &job.id)));
+    let notable = reading.filter(|(share, _)| *share >= NOTABLE_READING_SHARE);
+    if let Some((share, id)) = notable.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        notes.push(format!(
+            "Reading from the cache took up to {:.0}% of the training steps' time ({id}).",
+            100.0 * share
+        ));
+    }
     let any = |test: fn(&JobResults) -> Option<bool>| jobs.iter().any(|job| test(job) == Some(true));
     let cautions = [
         (
@@ -167,7 +183,7 @@ fn footprint(results: &Results) -> Vec<String> {
     results.total_kwh.iter().rev().map(total).chain(idle).collect()
 }
 
-fn trial_name(trial: &TrialSummary) -> String {
+pub(super) fn trial_name(trial: &TrialSummary) -> String {
     match params(&trial.params) {
         params if params.is_empty() => trial.variant.clone(),
         params => format!("{}-t{} {params}", trial.variant, trial.trial),

@@ -12,7 +12,7 @@ use tokio::process::{Child, Command};
 
 use super::client::Connection;
 use super::worker::{self, WORKER};
-use super::{BAD_INPUT, Format, interruption, note, serve, submit};
+use super::{BAD_INPUT, ResultsFormat, interruption, note, serve, submit};
 use crate::BadInput;
 use crate::server::{Config, Server, token};
 
@@ -42,7 +42,7 @@ pub(super) struct Args {
     #[arg(long, hide = true)]
     worker: Option<PathBuf>,
     #[command(flatten)]
-    format: Format,
+    format: ResultsFormat,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {

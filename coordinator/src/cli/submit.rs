@@ -8,7 +8,7 @@ use sedcoord_proto::access::Coordinators;
 use sedcoord_sweep::Sweep;
 
 use super::client::Connection;
-use super::{BAD_INPUT, Format, results_table};
+use super::{BAD_INPUT, ResultsFormat, results_table};
 use crate::BadInput;
 use crate::artifacts::Artifacts;
 use crate::cluster::Cluster;
@@ -29,7 +29,7 @@ pub(super) struct Args {
     #[command(flatten)]
     coordinators: Coordinators,
     #[command(flatten)]
-    format: Format,
+    format: ResultsFormat,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -39,7 +39,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         let mut cluster = Cluster::default();
         cluster.submit(sweep, 0);
         let results = Results::of(cluster.sweep(&name)?, &Artifacts::in_state(Path::new("."))?);
-        args.format.print(&results, results_table::planned)?;
+        args.format.plain.print(&results, results_table::planned)?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut connection = Connection::open(&args.coordinators).await?;
@@ -50,6 +50,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let jobs = results_table::count(status.jobs.values().sum::<u64>() as usize, "job");
     args.format
+        .plain
         .print(&status, |_| format!("Submitted {name}: {jobs}. `coord status` shows how it is doing."))?;
     Ok(ExitCode::SUCCESS)
 }
@@ -58,12 +59,12 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 pub(super) async fn print_outcome(
     connection: &mut Connection,
     status: &SweepStatus,
-    format: Format,
+    format: ResultsFormat,
 ) -> anyhow::Result<ExitCode> {
     let results = connection.results(&status.name).await?;
     // Following it has shown the cause, and a table would be empty.
-    if format.json || !status.bad_input {
-        format.print(&results, results_table::render)?;
+    if format.plain.json || !status.bad_input {
+        format.print(&results)?;
     }
     Ok(match results.state {
         State::Succeeded => ExitCode::SUCCESS,

@@ -178,9 +178,11 @@ impl Plan {
             let data = tasks[inspection].inspected().expect("every inspection has passed");
             let [trains, evaluates, meters] =
                 [TaskKind::Train, TaskKind::Evaluate, TaskKind::Meter].map(|kind| trial.settings.reads(kind));
-            let meter = digest(json!(["meter", numerics, meters, data.classes.len(), group]));
+            let weights = &data.weights_digest;
+            let meter = digest(json!(["meter", numerics, meters, weights, data.classes.len(), group]));
             for (index, job) in jobs.by_ref().take(self.sweep.seeds.len()) {
-                let train = digest(json!(["train", numerics, trains, data.training_digest, job.seed]));
+                let train =
+                    digest(json!(["train", numerics, trains, weights, data.training_digest, job.seed]));
                 let evaluation = |set: &str| digest(json!(["evaluate", train, evaluates, set]));
                 let evaluations =
                     data.tests.iter().map(|(name, set)| (name.clone(), evaluation(&set.digest)));

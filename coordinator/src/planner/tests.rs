@@ -148,3 +148,21 @@ fn a_sweep_whose_metering_device_is_gone_is_metered_afresh_when_it_grows() {
     let results = lab.results("a");
     assert_eq!([0, 1].map(|job| results["jobs"][job]["inference"]["device"].clone()), ["A100", "A100"]);
 }
+
+#[test]
+fn an_extractor_is_known_by_its_weights_and_not_by_their_path() {
+    let mut lab = Lab::with_gpu();
+    let mut submit = |path: &str, digest: &str| {
+        lab.weights_digest = digest.into();
+        lab.submit(
+            "a",
+            &format!(
+                "extractors.ast.weights = '{path}'\nembedding = {{ extractor = 'ast', fusion = 'frame' }}"
+            ),
+        );
+        lab.run()
+    };
+    assert_eq!(submit("here", "1"), [INSPECT, METER, TRAIN, EVALUATE]);
+    assert_eq!(submit("there", "1"), [INSPECT]);
+    assert_eq!(submit("there", "2"), [INSPECT, METER, TRAIN, EVALUATE]);
+}

@@ -18,6 +18,7 @@ pub fn co2_kg(joules: f64, grams_co2_per_kwh: Option<f64>) -> Option<f64> {
 }
 
 /// What a job's own tasks used, over all ranks, failed and stopped attempts included.
+/// Embeddings serve every job that wants them, so the one that happened to extract them is not charged for it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct JobEnergy {
     /// That of the train task's latest attempt.

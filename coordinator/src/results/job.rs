@@ -56,6 +56,8 @@ pub struct JobResults {
     pub training_seconds: Option<f64>,
     /// The part of `training_seconds` spent inside steps.
     pub step_seconds: Option<f64>,
+    /// The part of `step_seconds` spent reading features and embeddings that do not stay on the device.
+    pub data_seconds: Option<f64>,
     /// Training and validation clips left out because their audio is missing.
     pub missing_clips: Option<u64>,
     /// What training and testing used.
@@ -145,6 +147,7 @@ impl JobResults {
             fallback: trained.and_then(|trained| trained.fallback.clone()),
             training_seconds: trained.map(|trained| trained.training_seconds),
             step_seconds: trained.map(|trained| trained.step_seconds),
+            data_seconds: trained.map(|trained| trained.data_seconds),
             missing_clips: inspected.map(|data| data.missing_clips),
             energy: train.and_then(|train| {
                 let evaluations = tests.keys().filter_map(|set| Some((set, evaluation(set)?)));

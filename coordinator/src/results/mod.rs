@@ -9,6 +9,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+use sedcoord_proto::Phase;
 use serde::{Deserialize, Serialize};
 
 use crate::artifacts::Artifacts;
@@ -40,6 +41,8 @@ pub struct Results {
     pub grams_co2_per_kwh: Option<f64>,
     /// By source, if there is an intensity.
     pub total_co2_kg: Option<BTreeMap<String, f64>>,
+    /// By source: the part of `total_joules` that made embeddings. Jobs share them, so it is in no job's energy.
+    pub extraction_joules: BTreeMap<String, f64>,
     /// From inspection.
     pub warnings: Vec<String>,
     /// A trial each, best first.
@@ -74,6 +77,7 @@ impl Results {
                     .collect(),
             ),
             total_joules: joules,
+            extraction_joules: sweep.joules_in(|phase| phase == Phase::Extract),
             warnings: sweep.warnings(),
             summary: ranking.order.iter().map(summarise).collect(),
             ranked_by: ranking.by,

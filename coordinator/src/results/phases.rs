@@ -42,6 +42,7 @@ impl PhaseEnergy {
         self.joules.filter(|_| self.fault.is_none() && !self.disturbed)
     }
 
+    /// Extraction is left out: it is the sweep's cost, whichever task did it.
     pub(super) fn of(task: &TaskRecord, test_set: Option<&String>) -> Vec<Self> {
         let mut parts = BTreeMap::new();
         for attempt in &task.attempts {
@@ -51,6 +52,7 @@ impl PhaseEnergy {
                 // A fault must have a part to show in, even if nothing else is known.
                 phases.extend(energy.incomplete.then_some(i32::from(Phase::Start)));
             }
+            phases.remove(&Phase::Extract.into());
             // An attempt's devices are all of one model.
             let device = attempt.ranks[0].on();
             for phase in phases.into_iter().filter_map(|phase| Phase::try_from(phase).ok()) {

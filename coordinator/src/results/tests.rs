@@ -131,3 +131,21 @@ fn a_carbon_intensity_gives_co2_and_runs_nothing_again() {
         assert!((value.as_f64().unwrap() / expected - 1.0).abs() < 1e-12, "{value}");
     }
 }
+
+#[test]
+fn extraction_is_counted_once_for_the_sweep_and_for_no_job() {
+    let without = finished(submitted(""));
+    let mut lab = submitted("");
+    lab.run_until("train");
+    lab.end("train", failure(Kind::Machine), energy(&[(Phase::Extract, 700.0)]));
+    let with = finished(lab);
+    assert_eq!(
+        [&without["extraction_joules"], &with["extraction_joules"]],
+        [&json!({}), &json!({"nvml": 700.0})]
+    );
+    for key in ["train_joules", "total_joules", "by_source"] {
+        assert_eq!(with["jobs"][0]["energy"][key], without["jobs"][0]["energy"][key]);
+    }
+    let total = |results: &Value| results["total_joules"]["nvml"].as_f64().unwrap();
+    assert_eq!(total(&with) - total(&without), 700.0);
+}

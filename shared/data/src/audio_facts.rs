@@ -70,6 +70,11 @@ pub(crate) fn audio_facts(
     outcomes.into_iter().map(|outcome| Ok(outcome?.0)).collect()
 }
 
+/// The facts of one file, neither recalled nor remembered.
+pub(crate) fn of_file(path: &Path) -> Result<AudioFacts> {
+    stamp(path).and_then(|_| decode(path))
+}
+
 fn unreadable(path: &Path) -> impl Fn(std::io::Error) -> Error {
     move |cause| Error::input(path, sedcoord_audio::Cause::Io(cause))
 }

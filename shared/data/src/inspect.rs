@@ -55,6 +55,7 @@ pub fn inspect(
             .iter()
             .map(|(name, test)| (name.clone(), pooled([test], test.source.labels.is_some())))
             .collect(),
+        extractor: None,
         warnings,
     };
     manifest.warnings.extend(absent_classes(&manifest));

@@ -17,7 +17,8 @@ mod windows;
 
 pub use error::{Error, Result};
 pub use inspect::inspect;
-pub use manifest::{Digest, Event, Manifest, Recording, Set};
+pub use listing::audio_files;
+pub use manifest::{Digest, Event, ExtractorFacts, Manifest, Recording, Set};
 pub use private::create_private_dir;
 pub use progress::Progress;
 pub use synth::{SynthOptions, synth};

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 
 /// The audio files in and below `folder`, relative to it and sorted. Hidden files, such as the `._name.wav`
 /// that macOS adds to archives, are left out. A broken link is listed, so that it counts as missing.
-pub(crate) fn audio_files(folder: &Path) -> Result<Vec<String>> {
+pub fn audio_files(folder: &Path) -> Result<Vec<String>> {
     let unreadable = |cause: &dyn std::error::Error| {
         Error::input(folder, format!("cannot read the audio folder: {cause}"))
     };

@@ -8,6 +8,7 @@ use sedcoord_audio::Decoder;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::audio_facts::{self, AudioFacts};
 use crate::{Error, Result};
 
 pub(crate) const VERSION: u32 = 1;
@@ -30,8 +31,24 @@ pub struct Manifest {
     pub validation: Set,
     /// The test sets by name.
     pub tests: BTreeMap<String, Set>,
+    /// Of the trial's extractor, if it has one. Whoever can read its weights fills this in.
+    #[serde(default)]
+    pub extractor: Option<ExtractorFacts>,
     /// What the user should know, although it stops nothing.
     pub warnings: Vec<String>,
+}
+
+/// An extractor's weights, and what it gives and costs for one window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExtractorFacts {
+    /// Of the weights' file.
+    pub digest: Digest,
+    /// Values in each of the embedding's vectors.
+    pub width: usize,
+    /// Vectors in the embedding; 1 for a global one.
+    pub steps: usize,
+    /// Multiply-accumulates, if they are known.
+    pub macs: Option<u64>,
 }
 
 /// Recordings that play one part.
@@ -89,6 +106,11 @@ impl Digest {
     /// The hash of `bytes`.
     pub fn of(bytes: &[u8]) -> Self {
         Self(blake3::hash(bytes).into())
+    }
+
+    /// The hash of all that `reader` gives.
+    pub fn of_reader(reader: impl std::io::Read) -> std::io::Result<Self> {
+        Ok(Self(blake3::Hasher::new().update_reader(reader)?.finalize().into()))
     }
 }
 
@@ -169,6 +191,22 @@ impl Set {
 }
 
 impl Recording {
+    /// A file that belongs to no set, and so has no labels.
+    pub fn of_file(path: &Path, name: &str) -> Result<Self> {
+        let AudioFacts { digest, sample_rate, frames, .. } = audio_facts::of_file(path)?;
+        let (name, path) = (name.to_owned(), path.to_owned());
+        Ok(Self {
+            name,
+            path,
+            digest,
+            sample_rate,
+            frames,
+            stated_seconds: None,
+            events: vec![],
+            tags: vec![],
+        })
+    }
+
     /// The duration of the audio.
     pub fn seconds(&self) -> f64 {
         self.frames as f64 / f64::from(self.sample_rate)

@@ -92,6 +92,17 @@ impl Recording {
         self.starts(features.sample_rate, features.samples())
     }
 
+    /// The samples of every window, padded with zeros, at `sample_rate`, which need not be that of `features`.
+    pub fn waveforms(&self, features: &Features, sample_rate: u32) -> Result<Vec<Vec<f32>>> {
+        let samples = self.load(sample_rate)?;
+        let window = |start: usize| {
+            let start = (start as u64 * u64::from(sample_rate) / u64::from(features.sample_rate)) as usize;
+            let padded = samples.iter().skip(start).copied().chain(std::iter::repeat(0.0));
+            padded.take(features.samples_at(sample_rate)).collect()
+        };
+        Ok(self.window_starts(features).map(window).collect())
+    }
+
     fn starts(&self, sample_rate: u32, window: usize) -> impl ExactSizeIterator<Item = usize> + use<> {
         let samples = resampled_len(self.frames, self.sample_rate, sample_rate);
         let count = samples.saturating_sub(window / OVERRUN_DIVISOR).div_ceil(window).max(1);

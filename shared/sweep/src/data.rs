@@ -77,18 +77,21 @@ pub struct Source {
 }
 
 impl Data {
-    /// Makes every path absolute, taking it from `folder`, or from the home folder if it starts with `~`.
+    /// [`anchor`]s every path.
     pub(crate) fn anchor(&mut self, folder: &Path) {
         let pools = [&mut self.strong, &mut self.weak, &mut self.unlabeled, &mut self.validation];
         let sources = pools.into_iter().flatten().flatten().chain(self.tests.values_mut());
         let paths = sources
             .flat_map(|source| [Some(&mut source.audio), source.labels.as_mut(), source.durations.as_mut()]);
-        for path in paths.flatten().chain(&mut self.root) {
-            let anchored = match (path.strip_prefix("~"), std::env::home_dir()) {
-                (Ok(rest), Some(home)) => home.join(rest),
-                _ => folder.join(&path),
-            };
-            *path = anchored.components().collect();
-        }
+        paths.flatten().chain(&mut self.root).for_each(|path| anchor(path, folder));
     }
+}
+
+/// Makes `path` absolute, taking it from `folder`, or from the home folder if it starts with `~`.
+pub(crate) fn anchor(path: &mut PathBuf, folder: &Path) {
+    let anchored = match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => folder.join(&path),
+    };
+    *path = anchored.components().collect();
 }

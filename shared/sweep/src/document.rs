@@ -11,7 +11,7 @@ use toml::de::{DeString, DeTable, DeValue};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::error::Fault;
-use crate::{Invalid, Median, Settings, keys};
+use crate::{ExtractorKind, Invalid, Median, Settings, data, keys};
 
 pub(crate) type Key<'a> = Spanned<DeString<'a>>;
 pub(crate) type Value<'a> = Spanned<DeValue<'a>>;
@@ -56,7 +56,7 @@ pub(crate) fn find<'a, 'b>(table: &'b DeTable<'a>, key: &str) -> Option<&'b Valu
 /// The checked settings that `table` describes, with paths taken from `folder`.
 pub(crate) fn settings(table: &DeTable, folder: &Path) -> Result<Settings, Fault> {
     keys::check_settings(table)?;
-    let document = Spanned::new(0..0, table.clone());
+    let document = Spanned::new(0..0, with_extractor_kinds(table.clone())?);
     let mut settings = Settings::deserialize(document.into_deserializer()).map_err(|error| {
         let fault = Fault::from(error);
         match fault.offset.and_then(|offset| key_at(table, offset)) {
@@ -69,8 +69,31 @@ pub(crate) fn settings(table: &DeTable, folder: &Path) -> Result<Settings, Fault
     if let Median::PerClass(widths) = &mut settings.postprocess.median {
         compose_keys(widths);
     }
+    let on_disk = settings.extractors.values_mut().filter(|extractor| extractor.hub_reference().is_none());
+    on_disk.for_each(|extractor| data::anchor(&mut extractor.weights, folder));
     settings.validate().map_err(|invalid| place(table, &invalid))?;
+    let used = settings.embedding.as_ref().map(|embedding| &embedding.extractor);
+    settings.extractors.retain(|name, _| Some(name) == used);
     Ok(settings)
+}
+
+/// An extractor that does not give its kind is of the kind that it is named after.
+fn with_extractor_kinds(mut table: DeTable<'_>) -> Result<DeTable<'_>, Fault> {
+    let Some(DeValue::Table(extractors)) = table.get_mut("extractors").map(Spanned::get_mut) else {
+        return Ok(table);
+    };
+    for (name, extractor) in extractors.iter_mut() {
+        if let DeValue::Table(fields) = extractor.get_mut()
+            && !fields.contains_key("kind")
+        {
+            let kind = Spanned::new(name.span(), DeValue::String(name.get_ref().to_lowercase().into()));
+            let needs_kind =
+                || format!("`extractors.{name}` needs a `kind`: \"panns\", \"ast\" or \"torchscript\"");
+            read::<ExtractorKind>("kind", &kind).map_err(|_| Fault::at(name, needs_kind()))?;
+            fields.insert(Spanned::new(name.span(), "kind".into()), kind);
+        }
+    }
+    Ok(table)
 }
 
 /// A name with its accents composed. macOS may store them apart, which looks the same but would not match.

@@ -39,7 +39,12 @@ impl Geometry {
 impl Features {
     /// Samples in a window.
     pub fn samples(&self) -> usize {
-        (self.clip_seconds * f64::from(self.sample_rate)).round() as usize
+        self.samples_at(self.sample_rate)
+    }
+
+    /// Samples in a window at another rate, such as an extractor's.
+    pub fn samples_at(&self, sample_rate: u32) -> usize {
+        (self.clip_seconds * f64::from(sample_rate)).round() as usize
     }
 
     /// Mel frames in a window. They are centred on multiples of the hop.

@@ -56,15 +56,19 @@ impl Settings {
                 "precision": self.train.precision,
             }),
         };
+        read["embedding"] = self.embedding_identity();
+        if kind == TaskKind::Inspect {
+            read["weights"] = json!(self.embedded().map(|(_, extractor)| &extractor.weights));
+        }
         read.sort_all_objects();
         read.to_string()
     }
 
-    /// What inference energy is compared with: the recipe's features and CRNN, at this trial's clip length
-    /// and precision.
+    /// What inference energy is compared with: the recipe's features and CRNN with no embedding, at this
+    /// trial's clip length and precision.
     pub fn baseline(&self) -> Self {
         let features = Features { clip_seconds: self.features.clip_seconds, ..Features::default() };
-        Self { features, model: Model::default(), ..self.clone() }
+        Self { features, model: Model::default(), embedding: None, ..self.clone() }
     }
 
     /// Whether inference costs what the baseline's does, so that the energy ratio is exactly 1.

@@ -7,20 +7,14 @@ use toml::de::{DeTable, DeValue};
 
 use crate::document::Key;
 use crate::error::Fault;
-use crate::{Settings, Source};
+use crate::{Embedding, Extractor, ExtractorKind, Fusion, Settings, Source, Vector};
 
 /// Stands for a name that the user chooses.
 const ANY_NAME: &str = "NAME";
 
 /// Keys of the file format that this version cannot act on. Ignoring one would run another experiment.
-const UNSUPPORTED: [&str; 6] = [
-    "extractors",
-    "embedding",
-    "search.trials",
-    "search.objective",
-    "search.early_stopping",
-    "search.budget_kwh",
-];
+const UNSUPPORTED: [&str; 4] =
+    ["search.trials", "search.objective", "search.early_stopping", "search.budget_kwh"];
 
 /// The tree of settings, taken from their types so that the two cannot drift apart.
 static SETTINGS: LazyLock<Json> = LazyLock::new(|| {
@@ -29,6 +23,14 @@ static SETTINGS: LazyLock<Json> = LazyLock::new(|| {
         tree["data"][pool] = json!([Source::default()]);
     }
     tree["data"]["tests"] = json!({ ANY_NAME: Source::default() });
+    let extractor = Extractor { kind: ExtractorKind::Ast, weights: "".into(), sample_rate: None };
+    tree["extractors"] = json!({ ANY_NAME: extractor });
+    tree["embedding"] = json!(Embedding {
+        extractor: String::new(),
+        fusion: Fusion::Global,
+        layer: None,
+        vector: Vector::Pooled
+    });
     tree
 });
 

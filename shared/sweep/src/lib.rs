@@ -26,7 +26,7 @@ mod sweep;
 mod validate;
 
 pub use data::{Data, Missing, Source};
-pub use embedding::Fusion;
+pub use embedding::{Embedding, Fusion};
 pub use error::Error;
 pub use extractor::{Extractor, ExtractorKind, Tap, Vector};
 pub use geometry::Geometry;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Data, lists};
+use crate::{Data, Embedding, Extractor, lists};
 
 /// The settings of one trial.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,10 @@ pub struct Settings {
     pub features: Features,
     /// The CRNN's shape.
     pub model: Model,
+    /// Frozen networks by name. A sweep's trial keeps only the one that its embedding names.
+    pub extractors: BTreeMap<String, Extractor>,
+    /// The embedding that the CRNN fuses, if any.
+    pub embedding: Option<Embedding>,
     /// The mean-teacher schedule.
     pub train: Train,
     /// What is done to a batch before the networks see it.

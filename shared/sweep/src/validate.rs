@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use unicode_normalization::char::is_combining_mark;
 
-use crate::{Median, Settings, Source};
+use crate::{Fusion, Median, Settings, Source, Tap, Vector};
 
 const MAX_NAME_CHARS: usize = 64;
 
@@ -48,11 +48,17 @@ pub(crate) fn check_name(key: &str, name: &str) -> Checked {
 impl Settings {
     /// Checks every value. The settings of a [`Sweep`](crate::Sweep) that was read from a file have passed.
     pub fn validate(&self) -> Result<(), Invalid> {
+        self.validate_network()?;
+        self.validate_data()
+    }
+
+    /// Checks all but the data, which a model file leaves out.
+    pub fn validate_network(&self) -> Result<(), Invalid> {
         self.validate_features()?;
         self.validate_model()?;
+        self.validate_embedding()?;
         self.validate_training()?;
-        self.validate_postprocess()?;
-        self.validate_data()
+        self.validate_postprocess()
     }
 
     fn validate_features(&self) -> Checked {
@@ -103,6 +109,26 @@ impl Settings {
         require("model.pooling", self.geometry().output_frames > 0, || {
             format!("leaves none of a clip's {} frames", self.features.frames())
         })
+    }
+
+    fn validate_embedding(&self) -> Checked {
+        let refused =
+            |key: String| move |reason| Invalid { key, reason: format!("cannot be used: {reason}") };
+        for (name, extractor) in &self.extractors {
+            check_name(&format!("extractors.{name}"), name)?;
+            extractor.check(Tap::default()).map_err(refused(format!("extractors.{name}.sample_rate")))?;
+        }
+        let Some(embedding) = &self.embedding else { return Ok(()) };
+        let name = &embedding.extractor;
+        require("embedding.extractor", self.extractors.contains_key(name), || {
+            format!("is {name:?}, but the tables under `extractors` are {:?}", self.extractors.keys())
+        })?;
+        let pooled = embedding.vector == Vector::Pooled;
+        require("embedding.vector", pooled || embedding.fusion == Fusion::Global, || {
+            "chooses a global embedding, so it needs `fusion = \"global\"`".into()
+        })?;
+        let key = if embedding.layer.is_some() { "embedding.layer" } else { "embedding.vector" };
+        self.extractors[name].check(embedding.tap()).map_err(refused(key.into()))
     }
 
     fn validate_training(&self) -> Checked {

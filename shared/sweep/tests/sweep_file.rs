@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sedcoord_sweep::{Error, Mixup, Network, SelectMetric, Settings, Sweep};
+use sedcoord_sweep::{Error, ExtractorKind, Mixup, Network, SelectMetric, Settings, Sweep, TaskKind};
 use serde_json::json;
 
 /// `rest` starts on line 3.
@@ -146,8 +146,6 @@ fn contradictions_and_repeats_are_refused() {
 
 #[test]
 fn what_this_version_cannot_do_is_not_ignored() {
-    assert_refused("[extractors.ast]\nweights = 'a'", 3, "`extractors` is not supported");
-    assert_refused("[[variants]]\nname = 'a'\nembedding = {}", 5, "`embedding` is not supported");
     assert_refused("[search]\nmethod = 'tpe'", 4, "must be \"grid\"");
     assert_refused("[search]\ntrials = 4", 4, "`search.trials` is not supported");
     assert_refused("[space]\n'train.lr' = { log_uniform = [1e-4, 1e-3] }", 4, "grids only");
@@ -193,4 +191,71 @@ fn an_accent_stored_apart_makes_the_same_name() {
 fn a_file_saved_on_windows_reads_the_same() {
     let text = "\u{feff}name = 'sweep'\r\ndata.root = 'desed'\r\n";
     assert_eq!(Sweep::parse(text, Path::new("/lab/sweep.toml")), parse(""));
+}
+
+#[test]
+fn a_trial_keeps_the_extractor_that_it_uses_and_its_tap_can_be_searched() {
+    let sweep = parse(
+        r#"
+        extractors.AST.weights = "hf://owner/name"
+        extractors.cnn = { kind = "panns", weights = "cnn14.pth" }
+        [[variants]]
+        name = "plain"
+        [[variants]]
+        name = "layers"
+        embedding = { extractor = "AST", fusion = "pool1d" }
+        space = { "embedding.layer" = [6, 12] }
+        [[variants]]
+        name = "logits"
+        embedding = { extractor = "cnn", fusion = "global", vector = "logits" }
+        "#,
+    );
+    let settings = Vec::from_iter(sweep.as_ref().unwrap().trials().iter().map(|trial| &trial.settings));
+    assert!(settings[0].extractors.is_empty() && settings[0].is_baseline());
+    let found = |trial: usize| {
+        let (embedding, extractor) = settings[trial].embedded().unwrap();
+        assert!(settings[trial].extractors.len() == 1 && !settings[trial].is_baseline());
+        (extractor.kind, extractor.weights.to_str().unwrap(), embedding.layer)
+    };
+    assert_eq!(found(1), (ExtractorKind::Ast, "hf://owner/name", Some(6)));
+    assert_eq!(found(3), (ExtractorKind::Panns, "/lab/cnn14.pth", None));
+    assert_ne!(settings[1].reads(TaskKind::Train), settings[2].reads(TaskKind::Train));
+}
+
+#[test]
+fn only_inspection_reads_an_extractors_path() {
+    let [first, second] = ["a", "b"].map(|name| {
+        let extractor = format!("extractors.{name} = {{ kind = 'ast', weights = '{name}.pth' }}");
+        let embedding = format!("embedding = {{ extractor = '{name}', fusion = 'frame' }}");
+        parse(&format!("{extractor}\n{embedding}")).unwrap().trials()[0].settings.clone()
+    });
+    let kinds = [TaskKind::Inspect, TaskKind::Train, TaskKind::Evaluate, TaskKind::Meter];
+    assert_eq!(kinds.map(|kind| first.reads(kind) == second.reads(kind)), [false, true, true, true]);
+}
+
+#[test]
+fn an_embedding_that_cannot_be_made_is_refused() {
+    assert_refused("[extractors.beats]\nweights = 'a'", 3, "`extractors.beats` needs a `kind`");
+    assert_refused("[extractors.ast]\nweight = 'a'", 4, "unknown key `extractors.ast.weight`");
+    assert_refused("[extractors.ast]\nweights = 'a'\nsample_rate = 32000", 5, "works at 16000 Hz");
+    for (fields, words) in [
+        ("extractor = 'panns', fusion = 'frame'", r#"tables under `extractors` are ["ast"]"#),
+        ("extractor = 'ast'", "missing field `fusion`"),
+        ("extractor = 'ast', fusion = 'pool'", "`pool1d`"),
+        ("extractor = 'ast', fusion = 'frame', layer = 13", "layers 1 to 12"),
+        ("extractor = 'ast', fusion = 'frame', vector = 'logits'", "needs `fusion = \"global\"`"),
+    ] {
+        assert_refused(&format!("extractors.ast.weights = 'a'\nembedding = {{ {fields} }}"), 4, words);
+    }
+}
+
+#[test]
+fn the_papers_sweep_has_six_systems_and_the_recipes_oddities() {
+    let sweep =
+        Sweep::load(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/paper.toml").as_ref()).unwrap();
+    let embedded = sweep.trials().iter().filter(|trial| trial.settings.embedded().is_some());
+    assert_eq!((sweep.trials().len(), embedded.count()), (6, 4));
+    for Settings { metrics, data, .. } in sweep.trials().iter().map(|trial| &trial.settings) {
+        assert!(metrics.drop_eventless_clips && !metrics.cut_at_duration && !data.exclude_audioset_overlap);
+    }
 }

@@ -24,7 +24,7 @@ use tracing_subscriber::EnvFilter;
 
 pub use devices::DeviceName;
 pub use meter::{Meter, MeterError};
-pub use options::{BadOptions, Options};
+pub use options::{BadOptions, Options, cache_dir};
 
 /// Works for the coordinator until SIGINT or SIGTERM, reconnecting whenever the connection breaks.
 ///
@@ -55,7 +55,7 @@ pub async fn run_until(
     }
     let program = options.rank_program.clone().map_or_else(std::env::current_exe, Ok)?;
     let slots = devices::choose(&options, &program).await?;
-    let cache = options.cache_dir()?;
+    let cache = cache_dir(options.cache.clone())?;
     let scratch = scratch::Scratch::create(&cache)
         .with_context(|| format!("cannot write to the cache {}", cache.display()))?;
     let host = attempt::Host { program, cache, scratch, slots, deadline: options.stall_deadline() };

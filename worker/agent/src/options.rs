@@ -17,7 +17,7 @@ pub struct Options {
     /// The slots to offer, such as `cpu,cpu` or `cuda:0,cuda:1` [default: every visible GPU, else one CPU slot]
     #[arg(long, env = "SEDCOORD_DEVICES", value_delimiter = ',')]
     pub devices: Vec<DeviceName>,
-    /// The folder for cached features [default: sedcoord/features in the user's cache folder]
+    /// The folder for cached features and embeddings [default: sedcoord/features in the user's cache folder]
     #[arg(long, env = "SEDCOORD_CACHE", value_name = "DIR")]
     pub cache: Option<PathBuf>,
     /// CPU threads to divide among the slots [default: all that this process may use]
@@ -56,14 +56,14 @@ impl From<AccessError> for BadOptions {
     }
 }
 
-impl Options {
-    /// The cache folder, as an absolute path.
-    pub fn cache_dir(&self) -> anyhow::Result<PathBuf> {
-        let folder = self.cache.clone().or_else(|| Some(dirs::cache_dir()?.join("sedcoord/features")));
-        let folder = folder.ok_or_else(|| BadOptions("there is no home folder; give --cache".into()))?;
-        Ok(std::path::absolute(folder)?)
-    }
+/// The cache folder as an absolute path: the one `given`, or else the default.
+pub fn cache_dir(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+    let folder = given.or_else(|| Some(dirs::cache_dir()?.join("sedcoord/features")));
+    let folder = folder.ok_or_else(|| BadOptions("there is no home folder; give --cache".into()))?;
+    Ok(std::path::absolute(folder)?)
+}
 
+impl Options {
     pub(crate) fn stall_deadline(&self) -> Duration {
         Duration::from_secs(self.stall_seconds.into())
     }

@@ -1,18 +1,15 @@
-//! One file of the cache: the rows of a few recordings as float32, then a CRC-32 of its key and those rows.
+//! One file of the cache: the rows of a few recordings, then a CRC-32 of its key and those rows.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
-use sedcoord_audio::MelFrontEnd;
 use sedcoord_data::{Digest, Error, Progress, Recording, Result, create_private_dir};
 use sedcoord_sweep::Features;
 use serde_json::json;
 
-/// Raise the version when the layout, the decoder, the windows or the front end change what is stored.
-const FOLDER: &str = "mels-v1";
+use crate::collection::{Collection, create_private};
 
 /// A shard ends after one recording in this many, chosen by its digest. Adding or dropping a clip then changes
 /// one shard, where cutting at fixed counts would change all the later ones.
@@ -21,22 +18,35 @@ const MEAN_RECORDINGS: u8 = 16;
 /// A shard also ends once it has this many windows.
 const MAX_WINDOWS: usize = 128;
 
-pub(crate) fn row_bytes(features: &Features) -> usize {
-    features.frames() * features.n_mels * size_of::<f32>()
-}
-
 pub(crate) struct Shard<'a> {
     pub windows: usize,
-    recordings: &'a [Recording],
-    features: &'a Features,
+    pub recordings: &'a [Recording],
+    pub path: PathBuf,
+    row_bytes: usize,
     key: Digest,
-    /// One of 256, each with one lock and at most one unfinished file.
-    folder: PathBuf,
+}
+
+/// What to do when another process is making shards in the same folder.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum IfBusy {
+    /// Coming back later lets the two share the work, and not queue for it.
+    PassOver,
+    /// The system frees a lock whose holder dies, so the wait ends.
+    Wait,
+}
+
+/// Takes a new shard's rows.
+pub(crate) struct Writer<'a, 'report> {
+    shard: &'a Shard<'a>,
+    file: File,
+    checksum: crc32fast::Hasher,
+    rows: usize,
+    progress: &'a Progress<'report>,
 }
 
 impl<'a> Shard<'a> {
     /// The shards that hold `recordings`, in order.
-    pub fn plan(dir: &Path, recordings: &'a [Recording], features: &'a Features) -> Vec<Self> {
+    pub fn plan(collection: &Collection, recordings: &'a [Recording], features: &Features) -> Vec<Self> {
         let mut shards = Vec::new();
         let (mut first, mut windows) = (0, 0);
         for (last, recording) in recordings.iter().enumerate() {
@@ -47,62 +57,25 @@ impl<'a> Shard<'a> {
             {
                 let recordings = &recordings[first..=last];
                 let digests: Vec<Digest> = recordings.iter().map(|recording| recording.digest).collect();
-                let key = Digest::of(json!([features, digests]).to_string().as_bytes());
-                let folder = dir.join(FOLDER).join(format!("{:02x}", key.0[0]));
-                shards.push(Self { windows, recordings, features, key, folder });
+                let key = Digest::of(json!([collection.digest, digests]).to_string().as_bytes());
+                let path = collection.folder.join(format!("{:02x}/{key}", key.0[0]));
+                shards.push(Self { windows, recordings, path, row_bytes: collection.row_bytes, key });
                 (first, windows) = (last + 1, 0);
             }
         }
         shards
     }
 
-    /// The shard, made now if need be, or nothing if that would mean waiting for another maker.
-    pub fn get_unless_busy(&self, progress: &Progress) -> Result<Option<Mmap>> {
-        if let Some(map) = self.cached(progress) {
-            return Ok(Some(map));
-        }
-        let lock = self.lock_file()?;
-        match lock.try_lock() {
-            Ok(()) => self.get_locked(progress).map(Some),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(cause)) => Err(Error::writing(&self.folder)(cause)),
-        }
+    /// How much more of the disk it will take.
+    pub fn bytes_to_come(&self) -> u64 {
+        let stored = self.path.metadata().map_or(0, |file| file.len());
+        ((self.windows * self.row_bytes) as u64).saturating_sub(stored)
     }
 
-    /// The shard, made now if need be. The system frees a lock whose holder dies, so the wait ends.
-    pub fn get(&self, progress: &Progress) -> Result<Mmap> {
-        let lock = self.lock_file()?;
-        lock.lock().map_err(Error::writing(&self.folder))?;
-        self.get_locked(progress)
-    }
-
-    fn lock_file(&self) -> Result<File> {
-        create_private_dir(&self.folder)?;
-        create_private(&self.folder.join("lock"))
-    }
-
-    fn get_locked(&self, progress: &Progress) -> Result<Mmap> {
-        if let Some(map) = self.cached(progress) {
-            return Ok(map);
-        }
-        // There is no fsync: what a power cut spoils fails its checksum and is made again.
-        let (unfinished, path) = (self.folder.join("unfinished"), self.path());
-        let file = create_private(&unfinished)?;
-        if let Err(error) = self.write(&file, progress) {
-            // If this fails too, the next shard in this folder overwrites the file.
-            fs::remove_file(&unfinished).ok();
-            return Err(error);
-        }
-        fs::rename(&unfinished, &path).and_then(|()| map(&file)).map_err(Error::writing(&path))
-    }
-
-    fn path(&self) -> PathBuf {
-        self.folder.join(self.key.to_string())
-    }
-
-    fn cached(&self, progress: &Progress) -> Option<Mmap> {
-        let map = File::open(self.path()).and_then(|file| map(&file)).ok()?;
-        let (rows, stored) = map.split_at_checked(self.windows * row_bytes(self.features))?;
+    /// The shard, if it is there and passes its checksum. Its windows then count as done.
+    pub fn cached(&self, progress: &Progress) -> Option<Mmap> {
+        let map = File::open(&self.path).and_then(|file| map(&file)).ok()?;
+        let (rows, stored) = map.split_at_checked(self.windows * self.row_bytes)?;
         let mut checksum = self.checksum();
         checksum.update(rows);
         if stored != checksum.finalize().to_le_bytes() {
@@ -112,22 +85,43 @@ impl<'a> Shard<'a> {
         Some(map)
     }
 
-    fn write(&self, mut file: &File, progress: &Progress) -> Result<()> {
-        let mut front_end = MelFrontEnd::new(self.features);
-        let mut row = vec![0.0; front_end.output_len()];
-        let mut checksum = self.checksum();
-        for recording in self.recordings {
-            let samples = recording.load(self.features.sample_rate)?;
-            for start in recording.window_starts(self.features) {
-                front_end
-                    .compute(&samples[start..samples.len().min(start + self.features.samples())], &mut row);
-                let bytes = bytemuck::cast_slice(&row);
-                checksum.update(bytes);
-                file.write_all(bytes).map_err(Error::writing(&self.folder))?;
-                progress.advance(1);
-            }
+    /// The shard, which `fill` writes unless another process has made it by now. `None` if it was passed over.
+    pub fn make<E: From<Error>>(
+        &self,
+        if_busy: IfBusy,
+        progress: &Progress,
+        fill: impl FnOnce(&mut Writer) -> std::result::Result<(), E>,
+    ) -> std::result::Result<Option<Mmap>, E> {
+        let Some(_lock) = self.lock(if_busy)? else { return Ok(None) };
+        if let Some(map) = self.cached(progress) {
+            return Ok(Some(map));
         }
-        file.write_all(&checksum.finalize().to_le_bytes()).map_err(Error::writing(&self.folder))
+        // There is no fsync: what a power cut spoils fails its checksum and is made again.
+        let unfinished = self.folder().join("unfinished");
+        let file = create_private(&unfinished)?;
+        let mut writer = Writer { shard: self, file, checksum: self.checksum(), rows: 0, progress };
+        let made = fill(&mut writer).and_then(|()| Ok(writer.finish(&unfinished)?));
+        if made.is_err() {
+            // If this fails too, the next shard in this folder overwrites the file.
+            fs::remove_file(&unfinished).ok();
+        }
+        made.map(Some)
+    }
+
+    /// One of 256, each with one lock and at most one unfinished file.
+    fn folder(&self) -> &Path {
+        self.path.parent().expect("a shard is in a folder")
+    }
+
+    fn lock(&self, if_busy: IfBusy) -> Result<Option<File>> {
+        create_private_dir(self.folder())?;
+        let lock = create_private(&self.folder().join("lock"))?;
+        match if if_busy == IfBusy::Wait { lock.lock().map_err(TryLockError::Error) } else { lock.try_lock() }
+        {
+            Ok(()) => Ok(Some(lock)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(cause)) => Err(Error::writing(self.folder())(cause)),
+        }
     }
 
     fn checksum(&self) -> crc32fast::Hasher {
@@ -137,15 +131,31 @@ impl<'a> Shard<'a> {
     }
 }
 
-fn create_private(path: &Path) -> Result<File> {
-    OpenOptions::new()
-        .read(true)
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(0o600)
-        .open(path)
-        .map_err(Error::writing(path))
+impl Writer<'_, '_> {
+    /// Adds one or more whole rows.
+    pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
+        assert!(bytes.len().is_multiple_of(self.shard.row_bytes), "rows have the collection's size");
+        self.checksum.update(bytes);
+        self.file.write_all(bytes).map_err(Error::writing(self.shard.folder()))?;
+        self.rows += bytes.len() / self.shard.row_bytes;
+        self.progress.advance(bytes.len() / self.shard.row_bytes);
+        Ok(())
+    }
+
+    fn finish(mut self, unfinished: &Path) -> Result<Mmap> {
+        assert_eq!(self.rows, self.shard.windows, "a shard has a row for each window");
+        let written = self.file.write_all(&self.checksum.finalize().to_le_bytes());
+        let named = written.and_then(|()| fs::rename(unfinished, &self.shard.path));
+        named.and_then(|()| map(&self.file)).map_err(Error::writing(&self.shard.path))
+    }
+}
+
+/// Each row's shard, and its offset there in bytes.
+pub(crate) fn places(shards: &[Shard]) -> Vec<(usize, usize)> {
+    let numbered = shards.iter().enumerate();
+    numbered
+        .flat_map(|(index, shard)| (0..shard.windows).map(move |row| (index, row * shard.row_bytes)))
+        .collect()
 }
 
 #[allow(unsafe_code)]

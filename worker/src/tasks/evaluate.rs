@@ -17,14 +17,14 @@ const SCORES_FORMAT: Format = Format { name: "scores", version: 1 };
 pub fn run(context: &Context, test_set: &str) -> anyhow::Result<EvaluateResult> {
     let (settings, manifest) = (&context.settings, context.manifest()?);
     let set = manifest.tests.get(test_set).with_context(|| format!("the manifest has no test set {test_set}"))?;
-    let engine = Engine::new(settings, manifest.classes.len(), context.device);
+    let engine = Engine::new(settings, context.sizes(&manifest), context.device);
     let model = Model::load(&context.input(artifact::MODEL), &engine.network, context.device)?;
-    let cached = context.cached(&[set])?;
-    let mels = context.on_device(&cached);
+    let cached = context.cached(&manifest, &[set])?;
+    let inputs = context.on_device(&cached);
 
     let mut progress = link::enter(Phase::Infer);
     let outputs = [0, 1].map(|who| {
-        engine.infer(&model.weights[who], &mels, |done, total| progress(who as u64 * total + done, 2 * total))
+        engine.infer(&model.weights[who], &inputs, |done, total| progress(who as u64 * total + done, 2 * total))
     });
 
     let _progress = link::enter(Phase::Score);
@@ -42,7 +42,7 @@ fn save_scores(context: &Context, set: &Set, classes: &[String], outputs: &Both<
     let mut file = Writer::new(&SCORES_FORMAT);
     file.note("classes", &classes);
     file.note("clips", &set.recordings.iter().map(|recording| &recording.name).collect::<Vec<_>>());
-    let series = outputs.each_ref().map(|output| scoring::stitch(set, &context.settings, classes.len(), &output.strong));
+    let series = outputs.each_ref().map(|output| scoring::stitch(&set.recordings, &context.settings, classes.len(), &output.strong));
     for (name, clips) in ["student", "teacher"].into_iter().zip(&series) {
         let values: Vec<f32> = clips.iter().flat_map(|clip| &clip.values).copied().collect();
         file.add(name.into(), &Tensor::from_slice(&values).view([-1, classes.len() as i64]));

@@ -5,18 +5,21 @@ use std::time::{Duration, Instant};
 
 use sedcoord_data::Manifest;
 use sedcoord_metrics::PostProcess;
-use sedcoord_model::{Crnn, FrontEnd, Path, Weights, scaled};
+use sedcoord_model::{Crnn, Path};
 use sedcoord_proto::{MeterResult, Phase};
 use sedcoord_sweep::Settings;
-use tch::Tensor;
 
 use super::Context;
-use crate::inference::{Engine, values};
+use crate::detector::{Detector, Waveforms};
+use crate::embedder;
+use crate::inference::Engine;
 use crate::link::{self, Link};
 use crate::scoring;
 
 /// Clips in the sample, and in a batch.
 const CLIPS: usize = 24;
+/// An extractor can take a CPU seconds for each clip, and a CPU gains little from a larger batch.
+const CLIPS_WITH_CPU_EXTRACTOR: usize = 4;
 const ROUNDS: usize = 4;
 /// Student's t for a 95% interval from [`ROUNDS`] values.
 const T_95: f64 = 3.182;
@@ -27,11 +30,8 @@ const RETAKES: usize = 2;
 
 /// One network, from waveforms in the device's memory to events. Its cost does not depend on what it has learnt.
 struct System {
-    front_end: FrontEnd,
-    network: Crnn,
-    path: Path,
-    weights: Weights,
-    waveforms: Tensor,
+    detector: Detector,
+    sample: Waveforms,
     edges: Vec<f64>,
     classes: Vec<String>,
     median: PostProcess,
@@ -46,12 +46,13 @@ struct Reading {
 
 pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
     let (settings, manifest) = (&context.settings, context.manifest()?);
-    let path = Engine::new(settings, manifest.classes.len(), context.device).path;
+    let path = Engine::new(settings, context.sizes(&manifest), context.device).path;
     let mut systems = vec![System::new(context, settings, &manifest, path)?];
     if !settings.is_baseline() {
         systems.push(System::new(context, &settings.baseline(), &manifest, path)?);
     }
-    let unmetered = MeterResult { macs_per_clip: systems[0].network.macs(), ..MeterResult::default() };
+    let extractor_macs = manifest.extractor.and_then(|extractor| extractor.macs).unwrap_or(0);
+    let unmetered = MeterResult { macs_per_clip: systems[0].detector.network.macs() + extractor_macs, ..MeterResult::default() };
 
     let mut progress = link::enter(Phase::Meter);
     let length = Duration::from_secs_f64(TICKS_PER_WINDOW * context.link.read_meter()?.tick_seconds).max(SHORTEST_WINDOW);
@@ -87,16 +88,23 @@ fn summary(system: &[Reading], baseline: &[Reading]) -> MeterResult {
 
 impl System {
     fn new(context: &Context, settings: &Settings, manifest: &Manifest, path: Path) -> anyhow::Result<System> {
-        let (features, set) = (&settings.features, &manifest.validation);
-        let clip = |window: &_| anyhow::Ok(Tensor::from_slice(&set.waveform(*window, features)?));
-        let clips: Vec<Tensor> = set.windows(features).iter().cycle().take(CLIPS).map(clip).collect::<Result<_, _>>()?;
-        let network = Crnn::new(settings, manifest.classes.len());
+        let extractor = manifest.extractor.as_ref().filter(|_| settings.embedding.is_some());
+        let network = Crnn::new(settings, embedder::sizes(settings, manifest.classes.len(), extractor));
+        let (weights, embedder) = (network.start(0, context.device), extractor.map(|facts| context.embedder(facts)).transpose()?);
+        let detector = Detector::new(&settings.features, network, weights, embedder, path);
+
+        // The baseline gets the batch of the system that it is compared with.
+        let clips = if manifest.extractor.is_some() && !context.device.is_cuda() { CLIPS_WITH_CPU_EXTRACTOR } else { CLIPS };
+        let mut decoded = Vec::new();
+        for recording in &manifest.validation.recordings {
+            if decoded.iter().map(Waveforms::rows).sum::<usize>() < clips {
+                decoded.push(detector.decode(recording)?);
+            }
+        }
+        let decoded = Waveforms::joined(&decoded);
         Ok(System {
-            front_end: FrontEnd::new(features, path, context.device),
-            weights: network.start(0, context.device),
-            network,
-            path,
-            waveforms: Tensor::stack(&clips, 0).to(context.device),
+            sample: decoded.select((0..decoded.rows()).cycle().take(clips), context.device),
+            detector,
             edges: settings.geometry().frame_edges(),
             classes: manifest.classes.clone(),
             // Jobs that differ only in post-processing share this measurement, so it is the recipe's.
@@ -106,9 +114,8 @@ impl System {
 
     /// One batch. It returns with the device idle.
     fn detect(&self) -> anyhow::Result<()> {
-        let features = scaled(&self.front_end.mels(&self.waveforms));
-        let strong = values(&self.network.predict(&self.weights, self.path, &features).strong);
-        let clips = strong.chunks(strong.len() / CLIPS).map(|clip| scoring::frame_scores(&self.edges, clip, self.classes.len()));
+        let strong = self.detector.scores(&self.sample)?;
+        let clips = strong.chunks(strong.len() / self.sample.rows()).map(|clip| scoring::frame_scores(&self.edges, clip, self.classes.len()));
         for clip in self.median.apply(&self.classes, clips.collect::<Result<_, _>>()?)? {
             black_box(clip.decode(0.5));
         }
@@ -120,7 +127,7 @@ impl System {
         let (start, mut clips) = (Instant::now(), 0);
         while clips == 0 || start.elapsed() < length {
             self.detect()?;
-            clips += CLIPS;
+            clips += self.sample.rows();
         }
         Ok(clips)
     }

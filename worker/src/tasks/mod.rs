@@ -1,5 +1,6 @@
 //! The four kinds of task, as a rank runs them.
 
+mod cached;
 mod evaluate;
 mod inspect;
 mod meter;
@@ -8,12 +9,12 @@ mod train;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
-use sedcoord_data::{Manifest, Set};
-use sedcoord_model::Rows;
+use sedcoord_data::Manifest;
+use sedcoord_model::Sizes;
 use sedcoord_native::runtime;
 use sedcoord_proto::task_result::Kind as Outcome;
 use sedcoord_proto::task_spec::Kind;
-use sedcoord_proto::{Phase, RankOrder, TaskResult, artifact, rank_event};
+use sedcoord_proto::{RankOrder, TaskResult, artifact, rank_event};
 use sedcoord_sweep::Settings;
 use tch::Device;
 
@@ -66,23 +67,7 @@ impl Context {
         Ok(Manifest::load(&self.input(artifact::MANIFEST))?)
     }
 
-    /// The features of each set, made now if the cache lacks them.
-    fn cached(&self, sets: &[&Set]) -> anyhow::Result<Vec<sedcoord_cache::Mels>> {
-        let (features, cache) = (&self.settings.features, Path::new(&self.order.cache_dir));
-        let total = sets.iter().map(|set| set.windows(features).len() as u64).sum();
-        let (mut progress, mut before) = (link::enter(Phase::Features), 0);
-        let open = |set: &&Set| {
-            let progress = |done, _| progress(before + done, total);
-            let mels = sedcoord_cache::Mels::open(cache, set, features, self.order.threads as usize, progress)?;
-            before += mels.len() as u64;
-            Ok(mels)
-        };
-        sets.iter().map(open).collect()
-    }
-
-    /// The windows of `sets`, one set after another, made available to the device.
-    fn on_device<'a>(&self, sets: &'a [sedcoord_cache::Mels]) -> Rows<'a> {
-        let rows: Vec<_> = sets.iter().flat_map(|set| (0..set.len()).map(|window| set.row(window))).collect();
-        Rows::new(rows, [self.settings.features.frames(), self.settings.features.n_mels], tch::Kind::Float, self.device)
+    fn sizes(&self, manifest: &Manifest) -> Sizes {
+        crate::embedder::sizes(&self.settings, manifest.classes.len(), manifest.extractor.as_ref())
     }
 }

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use sedcoord_extractors::{Output, Request};
-use sedcoord_sweep::{ExtractorKind, Precision, Tap, Vector};
+use sedcoord_model::{Crnn, EmbeddingShape, Input, Path, Sizes, aligned};
+use sedcoord_sweep::{ExtractorKind, Fusion, Precision, Settings, Tap, Vector};
 use tch::{Device, Kind, Tensor};
 
 use crate::{device, distance, request, rounding, weights};
@@ -32,13 +33,38 @@ fn compare(file: &str, request: &Request, named: impl Fn(&[Tensor]) -> Vec<(&'st
     let golden: HashMap<String, Tensor> = golden.into_iter().collect();
     for precision in [Precision::F32, Precision::Auto] {
         let model = request.load(device(), precision).unwrap();
-        for (name, actual, tolerance) in named(&model.embed(&clips()).unwrap()) {
+        let outputs = model.embed(&clips()).unwrap();
+        for (name, actual, tolerance) in named(&outputs).into_iter().chain(fused(&outputs)) {
             let (path, relative) = (model.path(), distance(&actual, &golden[name]));
             let largest = (actual.to(Device::Cpu) - &golden[name]).abs().max().double_value(&[]);
             println!("{file} {name}, {path}: largest difference {largest:.1e}, relative {relative:.1e}");
             assert!(if path.ends_with("bf16") { relative <= rounding(path) } else { largest <= tolerance });
         }
     }
+}
+
+/// The paper's two systems on these global and frame embeddings.
+fn fused(outputs: &[Tensor]) -> Vec<(&'static str, Tensor, f64)> {
+    let features = Tensor::read_safetensors(folder().join("features.safetensors")).unwrap();
+    let (_, features) = features.iter().find(|(name, _)| name == "scaled").unwrap();
+    let systems = [
+        (Fusion::Global, "crnn_global.strong", "crnn_global.weak"),
+        (Fusion::Frame, "crnn_frame.strong", "crnn_frame.weak"),
+    ];
+    let predict = |((fusion, strong, weak), output)| {
+        let embeddings = aligned(output, fusion, 156);
+        let [steps, width] = [1, 2].map(|dimension| embeddings.size()[dimension] as usize);
+        let sizes = Sizes { classes: 10, embedding: Some(EmbeddingShape { fusion, width, steps }) };
+        let network = Crnn::new(&Settings::default(), sizes);
+        let filled = network.start(0, device());
+        for (name, mut tensor) in network.named(&filled) {
+            tensor.copy_(&weights::filled(name, &tensor.size()));
+        }
+        let input = Input { features: features.transpose(1, 2).to(device()), embeddings: Some(embeddings) };
+        let prediction = network.predict(&filled, Path::Plain, input);
+        [(strong, prediction.strong.transpose(1, 2), 1e-4), (weak, prediction.weak, 1e-4)]
+    };
+    systems.into_iter().zip(outputs).flat_map(predict).collect()
 }
 
 fn of_frames(frames: &Tensor, [rows, columns]: [i64; 2], tolerance: f64) -> Vec<(&'static str, Tensor, f64)> {

@@ -17,6 +17,7 @@ pub fn filled(name: &str, shape: &[i64]) -> Tensor {
         _ if name.ends_with("_token") || name.ends_with("pos_embed") => (0.0, 0.5),
         1 if name.ends_with(".weight") => (1.0, 0.2),
         1 => (0.0, 0.1),
+        _ if name.starts_with("cnn.cnn.conv") || name.starts_with("dense") => (0.0, 2.0 * unit),
         _ if name.starts_with("conv_block") || name.ends_with("qkv.weight") => (0.0, 1.5 * unit),
         _ => (0.0, unit),
     };

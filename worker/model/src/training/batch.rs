@@ -1,6 +1,7 @@
 //! This rank's rows of a batch, in tensors whose addresses never change, so that a recorded step can read them.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use sedcoord_sweep::{Augment, Mixup};
 use tch::{Kind, Tensor};
@@ -16,6 +17,13 @@ pub struct Examples<'a> {
     pub embeddings: Option<Rows<'a>>,
     /// Float32 `[strong and weak examples, frames, classes]`, on the device. A clip's tags fill all of its frames.
     pub targets: Tensor,
+}
+
+impl Examples<'_> {
+    /// The time spent so far on reading rows that do not stay on the device.
+    pub fn reading(&self) -> Duration {
+        self.embeddings.iter().chain([&self.mels]).map(Rows::reading).sum()
+    }
 }
 
 /// The strong and weak rows come first, and are the labelled ones.

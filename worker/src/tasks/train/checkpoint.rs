@@ -28,6 +28,9 @@ pub struct Epoch {
     pub seconds: f64,
     /// The part of `seconds` spent inside steps.
     pub step_seconds: f64,
+    /// The part of `step_seconds` spent reading features and embeddings that do not stay on the device.
+    #[serde(default)]
+    pub data_seconds: f64,
 }
 
 /// What has happened so far.

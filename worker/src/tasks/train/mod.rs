@@ -20,7 +20,7 @@ use validation::Validation;
 
 use super::Context;
 use crate::failure::JobFailed;
-use crate::inference::Engine;
+use crate::inference::{Engine, Inputs};
 use crate::model_file::{Model, try_both};
 use crate::tensor_file::write_atomically;
 use crate::{link, scoring};
@@ -30,9 +30,10 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 
 pub fn run(context: &Context, seed: u64) -> anyhow::Result<TrainResult> {
     let (settings, manifest) = (&context.settings, context.manifest()?);
-    let engine = Engine::new(settings, manifest.classes.len(), context.device);
-    let cached = context.cached(&manifest.training_sets())?;
-    let examples = Examples { mels: context.on_device(&cached[..3]), embeddings: None, targets: targets(settings, &manifest).to(context.device) };
+    let engine = Engine::new(settings, context.sizes(&manifest), context.device);
+    let cached = context.cached(&manifest, &manifest.training_sets())?;
+    let Inputs { mels, embeddings } = context.on_device(&cached[..3]);
+    let examples = Examples { mels, embeddings, targets: targets(settings, &manifest).to(context.device) };
     let validation = Validation::new(&engine, settings, &manifest, [3, 4].map(|set| context.on_device(&cached[set..=set])))?;
     let schedule = Schedule::new(settings, seed, [0, 1, 2].map(|pool| cached[pool].len()));
 
@@ -45,8 +46,9 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<TrainResult> {
     };
     let mut saved: Option<Instant> = None;
     for epoch in done + 1..=total {
-        let start = Instant::now();
+        let (start, read_before) = (Instant::now(), examples.reading());
         let mut record = epochs.train(epoch)?;
+        record.data_seconds = (examples.reading() - read_before).as_secs_f64();
         let state = epochs.trainer.state();
         if epoch % settings.train.validate_every == 0 || epoch == total {
             let weights = if settings.train.select.network == Network::Student { &state.student } else { &state.teacher };
@@ -65,7 +67,7 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<TrainResult> {
     let ((best_epoch, objective), weights) = history.best_epoch().zip(history.best.take()).context("no epoch was validated")?;
     let [student, teacher] = try_both(|who| validation.report(&weights[who], epochs.validating()).map_err(diverged(best_epoch)))?;
     let (model, steps) = (Model { weights, tuned: [student.1, teacher.1] }, u64::from(best_epoch) * epochs.steps());
-    model.save(&context.output(artifact::MODEL), &engine.network, settings, &manifest.classes, steps)?;
+    model.save(&context.output(artifact::MODEL), &engine.network, settings, &manifest, steps)?;
     let lines = history.curve.iter().map(|epoch| Ok(serde_json::to_string(epoch)? + "\n"));
     write_atomically(&context.output(artifact::CURVE), lines.collect::<anyhow::Result<String>>()?.as_bytes())?;
     Ok(TrainResult {
@@ -82,6 +84,7 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<TrainResult> {
         fallback: engine.fallback.clone(),
         training_seconds: history.curve.iter().map(|epoch| epoch.seconds).sum(),
         step_seconds: history.curve.iter().map(|epoch| epoch.step_seconds).sum(),
+        data_seconds: history.curve.iter().map(|epoch| epoch.data_seconds).sum(),
     })
 }
 

@@ -2,10 +2,10 @@
 
 use sedcoord_data::Manifest;
 use sedcoord_metrics::{Criteria, FrameScores, PostProcess, TuneMethod};
-use sedcoord_model::{Rows, Weights};
+use sedcoord_model::Weights;
 use sedcoord_sweep::{SelectMetric, Settings, Tune};
 
-use crate::inference::Engine;
+use crate::inference::{Engine, Inputs};
 use crate::scoring::{self, Report, Scorer};
 
 pub struct Validation<'a> {
@@ -14,13 +14,13 @@ pub struct Validation<'a> {
     manifest: &'a Manifest,
     scorer: Scorer<'a>,
     /// Of the held-out weak clips.
-    tagged: Rows<'a>,
+    tagged: Inputs<'a>,
     /// Of the validation set.
-    annotated: Rows<'a>,
+    annotated: Inputs<'a>,
 }
 
 impl<'a> Validation<'a> {
-    pub fn new(engine: &'a Engine, settings: &'a Settings, manifest: &'a Manifest, [tagged, annotated]: [Rows<'a>; 2]) -> anyhow::Result<Self> {
+    pub fn new(engine: &'a Engine, settings: &'a Settings, manifest: &'a Manifest, [tagged, annotated]: [Inputs<'a>; 2]) -> anyhow::Result<Self> {
         let scorer = Scorer::new(&manifest.validation, settings, &manifest.classes)?;
         Ok(Validation { engine, settings, manifest, scorer, tagged, annotated })
     }
@@ -63,7 +63,7 @@ impl<'a> Validation<'a> {
         let (set, classes) = (&self.manifest.weak_validation, self.manifest.classes.len());
         let weak = self.engine.infer(weights, &self.tagged, |_, _| alive()).weak;
         let highest = |windows: &[f32]| (0..classes).map(|class| windows[class..].iter().step_by(classes).copied().fold(0.0, f32::max)).collect();
-        let probabilities: Vec<Vec<f32>> = scoring::by_recording(set, self.settings, &weak, classes).into_iter().map(highest).collect();
+        let probabilities: Vec<Vec<f32>> = scoring::by_recording(&set.recordings, self.settings, &weak, classes).into_iter().map(highest).collect();
         sedcoord_metrics::tag_f1(probabilities.iter().zip(&set.recordings).map(|(clip, recording)| (&clip[..], &recording.tags[..])))
     }
 }

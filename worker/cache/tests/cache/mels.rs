@@ -1,52 +1,21 @@
-//! The cache against the front end, and under damage and contention.
+//! Cached mels against the front end, and under damage and contention.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use sedcoord_audio::MelFrontEnd;
 use sedcoord_cache::Mels;
-use sedcoord_data::{Error, Result, Set, SynthOptions, inspect, synth};
-use sedcoord_sweep::{Features, Settings};
+use sedcoord_data::{Error, Result};
 
-struct Lab {
-    dir: tempfile::TempDir,
-    set: Set,
-    /// Its windows are shorter than the clips, so each clip makes two.
-    features: Features,
-}
+use crate::Lab;
 
 impl Lab {
-    fn new() -> Self {
-        let dir = tempfile::tempdir().unwrap();
-        let options = SynthOptions {
-            seed: 1,
-            strong: 60,
-            weak: 2,
-            unlabeled: 1,
-            validation: 1,
-            test: 1,
-            clip_seconds: 1.0,
-            classes: 2,
-        };
-        synth(&dir.path().join("data"), &options, |_, _| ()).unwrap();
-        let mut settings = Settings::default();
-        settings.data.root = Some(dir.path().join("data"));
-        let set = inspect(&settings, &dir.path().join("cache"), |_, _| ()).unwrap().strong;
-        Self {
-            dir,
-            set,
-            features: Features { n_fft: 256, n_mels: 8, clip_seconds: 0.7, ..Features::default() },
-        }
-    }
-
     fn open(&self) -> Result<Mels> {
         let mut reports = Vec::new();
-        let mels =
-            Mels::open(&self.dir.path().join("cache"), &self.set, &self.features, 2, |done, total| {
-                reports.push((done, total))
-            })?;
+        let mels = Mels::open(&self.cache(), &self.set, &self.features, 2, |done, total| {
+            reports.push((done, total))
+        })?;
         assert!(reports.is_sorted() && reports.last() == Some(&(mels.len() as u64, mels.len() as u64)));
         Ok(mels)
     }
@@ -60,16 +29,6 @@ impl Lab {
             front_end.compute(&self.set.waveform(window, &self.features).unwrap(), &mut expected);
             assert_eq!(mels.row(row), expected);
         }
-    }
-
-    /// Each shard's inode, which changes when it is made again while the old one is still mapped.
-    fn shards(&self) -> BTreeMap<PathBuf, u64> {
-        let entries = |folder: &Path| folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-        let files = entries(&self.dir.path().join("cache/mels-v1")).flat_map(|folder| entries(&folder));
-        files
-            .filter(|path| !path.ends_with("lock"))
-            .map(|path| (path.clone(), path.metadata().unwrap().ino()))
-            .collect()
     }
 }
 

@@ -1,0 +1,94 @@
+//! One network from waveforms to frame scores, with nothing cached.
+
+use sedcoord_data::Recording;
+use sedcoord_model::{Crnn, FrontEnd, Input, Path, Weights, scaled};
+use sedcoord_sweep::Features;
+use tch::{Device, Tensor};
+
+use crate::embedder::{Embedder, stacked};
+use crate::inference::values;
+
+pub struct Detector {
+    pub network: Crnn,
+    weights: Weights,
+    embedder: Option<Embedder>,
+    front_end: FrontEnd,
+    features: Features,
+    path: Path,
+    device: Device,
+}
+
+/// Windows as `[rows, samples]`.
+pub struct Waveforms {
+    for_features: Tensor,
+    /// Absent unless there is an extractor, and it has a rate of its own.
+    for_extractor: Option<Tensor>,
+}
+
+impl Waveforms {
+    /// Those of `parts`, one after another. There must be one.
+    pub fn joined(parts: &[Waveforms]) -> Waveforms {
+        let for_extractor: Option<Vec<_>> = parts.iter().map(|part| part.for_extractor.as_ref()).collect();
+        Waveforms {
+            for_features: Tensor::cat(&Vec::from_iter(parts.iter().map(|part| &part.for_features)), 0),
+            for_extractor: for_extractor.map(|parts| Tensor::cat(&parts, 0)),
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.for_features.size()[0] as usize
+    }
+
+    /// A copy on `device` of the windows at `rows`.
+    pub fn select(&self, rows: impl Iterator<Item = usize>, device: Device) -> Waveforms {
+        let rows = Tensor::from_slice(&Vec::from_iter(rows.map(|row| row as i64)));
+        let select = |waveforms: &Tensor| waveforms.index_select(0, &rows).to(device);
+        Waveforms {
+            for_features: select(&self.for_features),
+            for_extractor: self.for_extractor.as_ref().map(select),
+        }
+    }
+}
+
+impl Detector {
+    /// `embedder` is there if `network` fuses an embedding. The weights and the embedder are on one device.
+    pub fn new(
+        features: &Features,
+        network: Crnn,
+        weights: Weights,
+        embedder: Option<Embedder>,
+        path: Path,
+    ) -> Self {
+        let device = weights.parameters.device();
+        let front_end = FrontEnd::new(features, path, device);
+        Detector { network, weights, embedder, front_end, features: features.clone(), path, device }
+    }
+
+    /// Decodes every window of a recording, into the host's memory.
+    pub fn decode(&self, recording: &Recording) -> sedcoord_data::Result<Waveforms> {
+        let at =
+            |sample_rate| recording.waveforms(&self.features, sample_rate).map(|windows| stacked(&windows));
+        let extractor_rate = self.embedder.as_ref().map(|embedder| embedder.sample_rate);
+        Ok(Waveforms {
+            for_features: at(self.features.sample_rate)?,
+            for_extractor: extractor_rate
+                .filter(|&rate| rate != self.features.sample_rate)
+                .map(at)
+                .transpose()?,
+        })
+    }
+
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// `[windows][frames][classes]` for one batch on the device. It returns with the device idle.
+    pub fn scores(&self, batch: &Waveforms) -> anyhow::Result<Vec<f32>> {
+        let for_extractor = batch.for_extractor.as_ref().unwrap_or(&batch.for_features);
+        let input = Input {
+            features: scaled(&self.front_end.mels(&batch.for_features)),
+            embeddings: self.embedder.as_ref().map(|embedder| embedder.embed(for_extractor)).transpose()?,
+        };
+        Ok(values(&self.network.predict(&self.weights, self.path, input).strong))
+    }
+}
