@@ -4,6 +4,8 @@ use sedcoord_model::{Crnn, Input, Path, Rows, Sizes, Weights, scaled};
 use sedcoord_sweep::Settings;
 use tch::{Device, Kind, Tensor};
 
+use crate::ranks::Ranks;
+
 /// A network's probabilities, window by window.
 #[derive(Default)]
 pub struct Output {
@@ -27,7 +29,8 @@ pub struct Engine {
     /// Why the path is the plain one although the settings ask for the tuned one.
     pub fallback: Option<String>,
     pub device: Device,
-    /// Training's batch is known to fit, and a GPU has tuned its convolutions for that size already.
+    pub ranks: Ranks,
+    /// Training's batch is known to fit.
     batch_rows: usize,
 }
 
@@ -44,19 +47,30 @@ impl Engine {
             tracing::warn!("using the plain path, because on the {wanted} path {cause}");
         }
         let path = if fallback.is_some() { Path::Plain } else { wanted };
-        Engine { network: Crnn::new(settings, sizes), path, fallback, device, batch_rows: settings.train.batch.iter().sum() }
+        Engine { network: Crnn::new(settings, sizes), path, fallback, device, ranks: Ranks::alone(device), batch_rows: settings.train.batch.iter().sum() }
     }
 
-    /// `progress` gets the windows done and their total.
+    /// Shares the work with `ranks` from now on. The two paths sum different things over them, so all must take one.
+    pub fn join(&mut self, ranks: Ranks) {
+        if let Some(rank) = ranks.poll(u32::from(self.path == Path::Plain)).iter().position(|&plain| plain == 1)
+            && self.path != Path::Plain
+        {
+            (self.path, self.fallback) = (Path::Plain, Some(format!("rank {rank} cannot use it")));
+        }
+        self.ranks = ranks;
+    }
+
+    /// Each rank takes its share of the windows, and gets every window's output. `progress` gets this rank's windows
+    /// done and their total.
     pub fn infer(&self, weights: &Weights, inputs: &Inputs, mut progress: impl FnMut(u64, u64)) -> Output {
         let Inputs { mels, embeddings } = inputs;
         if mels.is_empty() {
             return Output::default();
         }
-        let (windows, rows) = (mels.len() as i64, self.batch_rows as i64);
-        // A GPU would tune itself again for a smaller last batch, so there the last window fills it up.
-        let padded = if self.device.is_cuda() { mels.len().next_multiple_of(self.batch_rows) as i64 } else { windows };
-        let batches = |of: &Rows| Tensor::arange(padded, (Kind::Int64, of.index_device())).clamp_max(windows - 1).split(rows, 0);
+        let own = self.ranks.collective.rows(mels.len());
+        // A rank with no share still needs the output's shape, so it computes a window and drops it.
+        let (first, end) = (own.start as i64, own.end.max(own.start + 1) as i64);
+        let batches = |of: &Rows| Tensor::arange_start(first, end, (Kind::Int64, of.index_device())).split(self.batch_rows as i64, 0);
         let embeddings = embeddings.as_ref().map(|embeddings| (embeddings, batches(embeddings)));
         let (mut strong, mut weak) = (Vec::new(), Vec::new());
         for (batch, indices) in batches(mels).iter().enumerate() {
@@ -65,9 +79,12 @@ impl Engine {
             let prediction = self.network.predict(weights, self.path, input);
             strong.push(prediction.strong);
             weak.push(prediction.weak);
-            progress(windows.min((batch as i64 + 1) * rows) as u64, windows as u64);
+            progress(own.len().min((batch + 1) * self.batch_rows) as u64, own.len() as u64);
         }
-        let [strong, weak] = [strong, weak].map(|batches| values(&Tensor::cat(&batches, 0).narrow(0, 0, windows)));
+        let [strong, weak] = [strong, weak].map(|batches| {
+            let share = Tensor::cat(&batches, 0).narrow(0, 0, own.len() as i64);
+            values(&self.ranks.assemble(&share, own.start, mels.len()))
+        });
         Output { strong, weak }
     }
 }

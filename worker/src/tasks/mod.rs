@@ -8,7 +8,7 @@ mod train;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, ensure};
+use anyhow::Context as _;
 use sedcoord_data::Manifest;
 use sedcoord_model::Sizes;
 use sedcoord_native::runtime;
@@ -33,24 +33,24 @@ struct Context {
 pub fn serve_agent() -> anyhow::Result<()> {
     let (link, order) = Link::open()?;
     link::send(match failure::catching(|| run(link, order)).flatten() {
-        Ok(outcome) => rank_event::Kind::Done(TaskResult { kind: Some(outcome) }),
+        Ok(outcome) => rank_event::Kind::Done(TaskResult { kind: outcome }),
         Err(error) => rank_event::Kind::Failed(failure::classify(&error)),
     });
     runtime::exit_now(0)
 }
 
-fn run(link: Link, mut order: RankOrder) -> anyhow::Result<Outcome> {
-    ensure!(order.world == 1, "this worker runs a task on one device, not on {}", order.world);
+/// Of a job's ranks, only the first has an outcome.
+fn run(link: Link, mut order: RankOrder) -> anyhow::Result<Option<Outcome>> {
     let task = order.task.take().context("the order has no task")?;
     let settings = serde_json::from_str(&task.settings_json).context("this worker cannot read the task's settings")?;
     runtime::configure(order.threads as usize);
     rayon::ThreadPoolBuilder::new().num_threads(order.threads as usize).build_global()?;
     let context = Context { settings, device: if order.cuda { Device::Cuda(0) } else { Device::Cpu }, order, link };
     Ok(match task.kind.context("this worker does not know the kind of task")? {
-        Kind::Inspect(_) => Outcome::Inspect(inspect::run(&context)?),
-        Kind::Train(spec) => Outcome::Train(train::run(&context, spec.seed)?),
-        Kind::Evaluate(spec) => Outcome::Evaluate(evaluate::run(&context, &spec.test_set)?),
-        Kind::Meter(_) => Outcome::Meter(meter::run(&context)?),
+        Kind::Inspect(_) => Some(Outcome::Inspect(inspect::run(&context)?)),
+        Kind::Train(spec) => train::run(&context, spec.seed)?.map(Outcome::Train),
+        Kind::Evaluate(spec) => Some(Outcome::Evaluate(evaluate::run(&context, &spec.test_set)?)),
+        Kind::Meter(_) => Some(Outcome::Meter(meter::run(&context)?)),
     })
 }
 

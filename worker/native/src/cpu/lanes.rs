@@ -70,7 +70,7 @@ pub fn sigmoid(x: f32) -> f32 {
     // Adding this leaves the nearest integer, plus the exponent's bias, in the lowest bits.
     const ROUNDER: f32 = 12_582_912.0 + 127.0;
     // 2^f on [-1/2, 1/2], from the highest power down.
-    const SERIES: [f32; 6] = [1.339_086_3e-3, 9.676_032e-3, 5.550_357e-2, 0.240_221_07, 0.693_147_2, 1.0];
+    const SERIES: [f32; 6] = [1.339_086_3e-3, 9.676_032e-3, 5.550_357e-2, 0.240_221_07, std::f32::consts::LN_2, 1.0];
     // The bound keeps products with the result clear of the slow subnormal numbers.
     let power = (x * -std::f32::consts::LOG2_E).clamp(-60.0, 60.0);
     let rounded = power + ROUNDER;

@@ -10,6 +10,7 @@ use sedcoord_proto::{Phase, Progress};
 use super::checkpoint::Epoch;
 use crate::failure::JobFailed;
 use crate::link;
+use crate::ranks::Ranks;
 
 /// Steps are queued for about this long at a time, since each report makes the host wait for the device.
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
@@ -17,6 +18,7 @@ const MAX_QUEUED_STEPS: usize = 1024;
 
 pub struct Epochs<'a> {
     pub trainer: Trainer<'a>,
+    ranks: &'a Ranks,
     schedule: Schedule,
     progress: Progress,
     queued_steps: usize,
@@ -24,9 +26,9 @@ pub struct Epochs<'a> {
 
 impl<'a> Epochs<'a> {
     /// `done` of the `total` epochs have been trained.
-    pub fn new(trainer: Trainer<'a>, schedule: Schedule, done: u32, total: u32) -> Self {
+    pub fn new(trainer: Trainer<'a>, ranks: &'a Ranks, schedule: Schedule, done: u32, total: u32) -> Self {
         let [done, total] = [done, total].map(|epochs| u64::from(epochs) * schedule.epoch_steps());
-        Epochs { trainer, schedule, progress: Progress { done, total, ..Progress::default() }, queued_steps: 1 }
+        Epochs { trainer, ranks, schedule, progress: Progress { done, total, ..Progress::default() }, queued_steps: 1 }
     }
 
     /// Steps in an epoch.
@@ -55,7 +57,8 @@ impl<'a> Epochs<'a> {
             record.weak_consistency += share * losses.consistency_weak;
             record.step_seconds += seconds;
             let fitting = REPORT_INTERVAL.as_secs_f64() * queue.len() as f64 / seconds;
-            self.queued_steps = (fitting as usize).clamp(1, MAX_QUEUED_STEPS);
+            // Each queue ends in a sum over the ranks, so all go by the first one's clock.
+            self.queued_steps = (self.ranks.poll(fitting as u32)[0] as usize).clamp(1, MAX_QUEUED_STEPS);
             (self.progress.done, self.progress.loss) = (last.step, Some(losses.strong + losses.weak));
             report(self.progress, Phase::Train);
         }

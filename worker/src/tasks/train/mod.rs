@@ -6,11 +6,10 @@ mod validation;
 
 use std::time::{Duration, Instant};
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
 use checkpoint::{Epoch, History};
 use epochs::Epochs;
 use sedcoord_data::Manifest;
-use sedcoord_model::Alone;
 use sedcoord_model::training::{Examples, Schedule, State, Trainer};
 use sedcoord_proto::rank_event::Kind;
 use sedcoord_proto::{Checkpointed, Losses, TrainResult, artifact};
@@ -22,16 +21,24 @@ use super::Context;
 use crate::failure::JobFailed;
 use crate::inference::{Engine, Inputs};
 use crate::model_file::{Model, try_both};
+use crate::ranks::Appointment;
 use crate::tensor_file::write_atomically;
 use crate::{link, scoring};
 
 /// A checkpoint is taken after the first epoch, and then at the end of any epoch this long after the one before.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 
-pub fn run(context: &Context, seed: u64) -> anyhow::Result<TrainResult> {
+/// Every rank trains and validates alike. The first writes the files, and returns the result.
+pub fn run(context: &Context, seed: u64) -> anyhow::Result<Option<TrainResult>> {
+    let appointment = Appointment::make(&context.order)?;
     let (settings, manifest) = (&context.settings, context.manifest()?);
-    let engine = Engine::new(settings, context.sizes(&manifest), context.device);
+    let mut engine = Engine::new(settings, context.sizes(&manifest), context.device);
     let cached = context.cached(&manifest, &manifest.training_sets())?;
+    // Ranks that share a cache have shared the making of it, by its locks.
+    if let Some(appointment) = appointment {
+        engine.join(appointment.keep(context.device));
+    }
+    let ranks = &engine.ranks;
     let Inputs { mels, embeddings } = context.on_device(&cached[..3]);
     let examples = Examples { mels, embeddings, targets: targets(settings, &manifest).to(context.device) };
     let validation = Validation::new(&engine, settings, &manifest, [3, 4].map(|set| context.on_device(&cached[set..=set])))?;
@@ -39,8 +46,9 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<TrainResult> {
 
     let (state, mut history) = resume(context, &engine)?.unwrap_or_else(|| (State::start(&engine.network, seed, context.device), History::default()));
     let (done, total) = (history.curve.len() as u32, settings.train.epochs);
-    let trainer = Trainer::new(&engine.network, settings, engine.path, state, &examples, &Alone);
-    let mut epochs = Epochs::new(trainer, schedule, done, total);
+    ensure!(ranks.poll(done).iter().all(|&other| other == done), "the ranks have different checkpoints");
+    let trainer = Trainer::new(&engine.network, settings, engine.path, state, &examples, &*ranks.collective);
+    let mut epochs = Epochs::new(trainer, ranks, schedule, done, total);
     let save = |epochs: &Epochs, history: &History| {
         checkpoint::save(&context.output(artifact::CHECKPOINT), &engine.network, epochs.trainer.state(), history)
     };
@@ -56,21 +64,28 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<TrainResult> {
         }
         history.add(Epoch { seconds: start.elapsed().as_secs_f64(), ..record }, state);
         tracing::info!(epoch, record.strong_loss, record.weak_loss, record.objective);
-        if epoch < total && saved.is_none_or(|saved| saved.elapsed() >= CHECKPOINT_INTERVAL) {
+        if ranks.is_first() && epoch < total && saved.is_none_or(|saved| saved.elapsed() >= CHECKPOINT_INTERVAL) {
             save(&epochs, &history)?;
             link::send(Kind::Checkpointed(Checkpointed { step: u64::from(epoch) * epochs.steps() }));
             saved = Some(Instant::now());
         }
     }
-    save(&epochs, &history)?;
+    if ranks.is_first() {
+        save(&epochs, &history)?;
+    }
 
     let ((best_epoch, objective), weights) = history.best_epoch().zip(history.best.take()).context("no epoch was validated")?;
     let [student, teacher] = try_both(|who| validation.report(&weights[who], epochs.validating()).map_err(diverged(best_epoch)))?;
+    // No rank may leave while another still has a sum to finish.
+    ranks.poll(0);
+    if !ranks.is_first() {
+        return Ok(None);
+    }
     let (model, steps) = (Model { weights, tuned: [student.1, teacher.1] }, u64::from(best_epoch) * epochs.steps());
     model.save(&context.output(artifact::MODEL), &engine.network, settings, &manifest, steps)?;
     let lines = history.curve.iter().map(|epoch| Ok(serde_json::to_string(epoch)? + "\n"));
     write_atomically(&context.output(artifact::CURVE), lines.collect::<anyhow::Result<String>>()?.as_bytes())?;
-    Ok(TrainResult {
+    Ok(Some(TrainResult {
         objective,
         best_epoch,
         validation: Some(scoring::network_scores([student.0, teacher.0])),
@@ -85,7 +100,7 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<TrainResult> {
         training_seconds: history.curve.iter().map(|epoch| epoch.seconds).sum(),
         step_seconds: history.curve.iter().map(|epoch| epoch.step_seconds).sum(),
         data_seconds: history.curve.iter().map(|epoch| epoch.data_seconds).sum(),
-    })
+    }))
 }
 
 /// Scoring refuses only NaN here, which an epoch's last update can bring before any loss shows it.

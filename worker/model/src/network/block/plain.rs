@@ -24,7 +24,7 @@ impl Block {
         if let Some(mask) = self.mask(&input, pass) {
             let (rows, time, mel, _) = gated.size4().expect("a block's input has four dimensions");
             let factors = dropout_factors(&mask, time * mel * padded(self.channels));
-            gated = gated * factors.view([rows, time, mel, -1]).narrow(3, 0, self.channels);
+            gated = gated.g_mul(&factors.view([rows, time, mel, -1]).narrow(3, 0, self.channels));
         }
         let pooled = gated.permute([0, 3, 1, 2]).avg_pool2d(self.pool, self.pool, 0, false, true, None);
         let output = pooled.permute([0, 2, 3, 1]);

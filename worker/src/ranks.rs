@@ -1,0 +1,97 @@
+//! How the ranks of a job meet, and keep to the same decisions.
+
+use std::net::{IpAddr, TcpListener};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use anyhow::Context;
+use sedcoord_model::{Alone, Collective};
+use sedcoord_native::group::{Backend, Group, Rendezvous};
+use sedcoord_proto::{Phase, RankOrder, rank_event};
+use tch::{Device, Tensor};
+
+use crate::link;
+
+/// One rank may spend hours on features that another finds cached. It is the agent that ends an attempt which has
+/// stopped reporting, so c10d's own limit only has to stay out of the way.
+const COLLECTIVE_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
+const WAITING_REPORT_INTERVAL: Duration = Duration::from_millis(500);
+
+/// This process among a job's ranks.
+pub struct Ranks {
+    pub collective: Box<dyn Collective>,
+    device: Device,
+}
+
+/// Ranks that know where to meet.
+pub struct Appointment {
+    backend: Backend,
+    rendezvous: Rendezvous,
+    world: usize,
+    address: IpAddr,
+}
+
+impl Appointment {
+    /// `None` for a job on one device. The other ranks are started only once rank 0 has called this.
+    pub fn make(order: &RankOrder) -> anyhow::Result<Option<Appointment>> {
+        if order.world == 1 {
+            return Ok(None);
+        }
+        let address: IpAddr = order.address.parse().context("the order has no address for the collectives")?;
+        let rendezvous = if order.rank == 0 {
+            let listener = TcpListener::bind((address, 0)).with_context(|| format!("cannot listen on {address}"))?;
+            link::send(rank_event::Kind::Listening(listener.local_addr()?.to_string()));
+            Rendezvous::Host(listener)
+        } else {
+            Rendezvous::Guest(order.rank as usize, order.rendezvous.parse().context("the order has no rendezvous")?)
+        };
+        let backend = if order.gloo { Backend::Gloo } else { Backend::Nccl };
+        Ok(Some(Appointment { backend, rendezvous, world: order.world as usize, address }))
+    }
+
+    /// Waits for the other ranks, showing the agent meanwhile that this one is not the one that hangs.
+    pub fn keep(self, device: Device) -> Ranks {
+        let (waiting, done) = mpsc::channel::<()>();
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                while done.recv_timeout(WAITING_REPORT_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                    drop(link::enter(Phase::Start));
+                }
+            });
+            let _waiting = waiting;
+            let group = Group::join(self.backend, self.rendezvous, self.world, self.address, COLLECTIVE_TIMEOUT);
+            Ranks { collective: Box::new(group), device }
+        })
+    }
+}
+
+impl Ranks {
+    pub fn alone(device: Device) -> Ranks {
+        Ranks { collective: Box::new(Alone), device }
+    }
+
+    /// Rank 0 writes the job's files.
+    pub fn is_first(&self) -> bool {
+        self.collective.rank() == 0
+    }
+
+    /// Every rank's `value`, by rank.
+    pub fn poll(&self, value: u32) -> Vec<u32> {
+        if self.collective.is_trivial() {
+            return vec![value];
+        }
+        let own = Tensor::from_slice(&[i64::from(value)]).to(self.device);
+        let values = self.assemble(&own, self.collective.rank(), self.collective.world());
+        Vec::<i64>::try_from(values).expect("a list").into_iter().map(|value| value as u32).collect()
+    }
+
+    /// All `rows` of a tensor, of which this rank holds `own`, from row `first` on.
+    pub fn assemble(&self, own: &Tensor, first: usize, rows: usize) -> Tensor {
+        let mut size = own.size();
+        let len = std::mem::replace(&mut size[0], rows as i64);
+        let mut whole = Tensor::zeros(size, (own.kind(), self.device));
+        whole.narrow(0, first as i64, len).copy_(own);
+        self.collective.sum(&mut whole);
+        whole
+    }
+}
