@@ -4,7 +4,7 @@ FLAGS := --release --workspace --locked
 BIN := $(or $(CARGO_TARGET_DIR),target)/release
 # The reference data and the peers. Tests that need them are reported as ignored when the folder is absent.
 SHARED := $(wildcard ../shared)
-BUNDLE := target/gpu-check
+BUNDLE := target/gpu-check.pyz
 LINTERS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/sedcoord/toolchain/linters
 
 .PHONY: build demo test lint gpu-bundle gpu-check
@@ -32,4 +32,4 @@ gpu-bundle: build
 	scripts/with-libtorch scripts/gpu-bundle $(BIN) $(BUNDLE) $(SHARED)
 
 gpu-check: gpu-bundle
-	scripts/with-libtorch sh -c '$${SEDCOORD_PYTHON:-python3} $(BUNDLE)/check.py'
+	scripts/with-libtorch sh -c '$${SEDCOORD_PYTHON:-python3} $(BUNDLE)'

@@ -17,13 +17,16 @@ import subprocess
 import sys
 import tempfile
 import time
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-BUNDLE = Path(__file__).resolve().parent
+# This file is the entry point of a zip archive, which is unpacked here.
+SCRATCH = tempfile.TemporaryDirectory()
+BUNDLE = Path(SCRATCH.name)
 SHARED = BUNDLE / "shared"
 PEER = SHARED / "peers/recipe.py"
 TOTAL_SECONDS = 470
@@ -70,13 +73,13 @@ def library_path() -> str:
 class Checks:
     """Each public method is a row of the table. It returns what it found, or raises."""
 
-    def __init__(self, device: str, scratch: Path) -> None:
-        self.device, self.on_gpu, self.scratch = device, device == "cuda", scratch
-        self.state = str(scratch / "state")
+    def __init__(self, device: str) -> None:
+        self.device, self.on_gpu = device, device == "cuda"
+        self.state = str(BUNDLE / "state")
         self.deadline = time.monotonic() + TOTAL_SECONDS
         self.environment = os.environ | {
             "LD_LIBRARY_PATH": library_path(),
-            "SEDCOORD_CACHE": str(scratch / "cache"),
+            "SEDCOORD_CACHE": str(BUNDLE / "cache"),
             "SEDCOORD_TOKEN": secrets.token_hex(32),
             "SEDCOORD_TEST_DEVICE": device,
             "SEDCOORD_TEST_SHARED": str(SHARED),
@@ -129,8 +132,8 @@ class Checks:
 
     def _sweep_file(self, seed: int, ranks: int) -> Path:
         """The sweeps share a name and a state, so the network is metered once. A new seed trains it again."""
-        self._run(BUNDLE / "coord", "synth", self.scratch / "sounds", "--clip-seconds", 2, "--classes", 5)
-        file = self.scratch / "sweep.toml"
+        self._run(BUNDLE / "coord", "synth", BUNDLE / "sounds", "--clip-seconds", 2, "--classes", 5)
+        file = BUNDLE / "sweep.toml"
         file.write_text(SWEEP.replace("SEED", str(seed)).replace("RANKS", str(ranks)))
         return file
 
@@ -273,8 +276,10 @@ def main() -> int:
     args = parser.parse_args()
 
     rows = [[f"check on {args.device}", "result", "time", "found"]]
-    with tempfile.TemporaryDirectory() as scratch:
-        checks = Checks(args.device, Path(scratch))
+    with SCRATCH, zipfile.ZipFile(Path(__file__).parent) as archive:
+        for member in archive.namelist():
+            Path(archive.extract(member, BUNDLE)).chmod(0o700)
+        checks = Checks(args.device)
         for name in args.only:
             print(f"{name}...", file=sys.stderr, flush=True)
             start = time.monotonic()
