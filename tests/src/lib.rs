@@ -53,7 +53,10 @@ impl Home {
     /// Makes the folder and the data.
     pub fn with_sounds() -> Home {
         let home = Home::empty();
-        home.synth("sounds", "--seed 1 --clip-seconds 1 --strong 120 --weak 40 --unlabeled 40 --validation 30 --test 60");
+        home.synth(
+            "sounds",
+            "--seed 1 --clip-seconds 1 --strong 120 --weak 40 --unlabeled 40 --validation 30 --test 60",
+        );
         home
     }
 
@@ -69,7 +72,8 @@ impl Home {
 
     /// Writes `NAME.toml`: the top-level keys `head`, a small network, and `tail`, which starts within `[train]`.
     pub fn write_sweep(&self, name: &str, head: &str, tail: &str) {
-        fs::write(self.path(&format!("{name}.toml")), format!("name = \"{name}\"\n{head}{SMALL}{tail}")).unwrap();
+        fs::write(self.path(&format!("{name}.toml")), format!("name = \"{name}\"\n{head}{SMALL}{tail}"))
+            .unwrap();
     }
 
     /// One of the binaries, with space-separated arguments and no environment but `HOME`.
@@ -88,10 +92,13 @@ impl Home {
 
     /// Returns once the coordinator of the `state` folder has recorded a checkpoint.
     pub fn wait_for_checkpoint(&self, state: &str) {
-        let inside = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let inside =
+            |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
         let attempts = || inside(self.path(state).join("artifacts")).flat_map(inside);
         let pause = || std::thread::sleep(Duration::from_millis(20));
-        let stored = (0..6000).inspect(|_| pause()).any(|_| attempts().any(|attempt| attempt.join("last.safetensors").exists()));
+        let stored = (0..6000)
+            .inspect(|_| pause())
+            .any(|_| attempts().any(|attempt| attempt.join("last.safetensors").exists()));
         assert!(stored, "no checkpoint within two minutes");
         // The record follows the file.
         (0..15).for_each(|_| pause());
@@ -99,7 +106,8 @@ impl Home {
 
     /// Starts `coord serve`.
     pub fn serve(&self) -> Server {
-        let mut command = self.command("coord", "serve --listen 127.0.0.1:0 --metrics-listen 127.0.0.1:0 --state state");
+        let mut command =
+            self.command("coord", "serve --listen 127.0.0.1:0 --metrics-listen 127.0.0.1:0 --state state");
         let mut process = Running(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
         let mut lines = BufReader::new(process.0.stdout.take().unwrap()).lines();
         let mut address = || lines.next().unwrap().unwrap().split('/').nth(2).unwrap().to_owned();
@@ -113,7 +121,8 @@ impl Server {
         let (mut stream, mut page) = (TcpStream::connect(&self.metrics).unwrap(), String::new());
         stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
         stream.read_to_string(&mut page).unwrap();
-        let samples = page.lines().filter_map(|line| line.strip_prefix(metric)?.strip_prefix('{')?.rsplit_once("} "));
+        let samples =
+            page.lines().filter_map(|line| line.strip_prefix(metric)?.strip_prefix('{')?.rsplit_once("} "));
         samples.map(|(labels, value)| (labels.to_owned(), value.parse().unwrap())).collect()
     }
 }
@@ -159,7 +168,8 @@ impl Tensors {
         let bytes = fs::read(Path::new(path.as_str().unwrap())).unwrap();
         let notes = safetensors::SafeTensors::read_metadata(&bytes).unwrap().1.metadata().clone().unwrap();
         let tensors = safetensors::SafeTensors::deserialize(&bytes).unwrap().tensors();
-        let tensors = tensors.into_iter().map(|(name, view)| (name, (view.shape().to_vec(), view.data().to_vec())));
+        let tensors =
+            tensors.into_iter().map(|(name, view)| (name, (view.shape().to_vec(), view.data().to_vec())));
         Tensors { tensors: tensors.collect(), notes: notes.into_iter().collect() }
     }
 

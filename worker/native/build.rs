@@ -11,14 +11,18 @@ fn main() {
 
     let mut shim = cc::Build::new();
     shim.cpp(true).std("c++17").opt_level(1).flag("-fopenmp").files(["shim/shim.cpp", "shim/frozen.cpp"]);
-    ["include", "include/torch/csrc/api/include"].iter().for_each(|folder| system_include(&mut shim, &libtorch.join(folder)));
+    ["include", "include/torch/csrc/api/include"]
+        .iter()
+        .for_each(|folder| system_include(&mut shim, &libtorch.join(folder)));
     shim.define("USE_DISTRIBUTED", None).define("USE_C10D_GLOO", None).include("shim").file("shim/group.cpp");
     let with_cuda = lib.join("libtorch_cuda.so").exists();
     if with_cuda {
         // The set-up script fetches the headers that are not beside libtorch.
         let fetched = env::var_os("SEDCOORD_CUDA_HEADERS").map(PathBuf::from);
         for packages in fetched.iter().chain([&nvidia]) {
-            ["cu13/include", "nccl/include"].iter().for_each(|folder| system_include(&mut shim, &packages.join(folder)));
+            ["cu13/include", "nccl/include"]
+                .iter()
+                .for_each(|folder| system_include(&mut shim, &packages.join(folder)));
         }
         shim.define("USE_C10D_NCCL", None).files(["shim/cuda.cpp", "shim/nccl.cpp"]);
     } else {
@@ -27,7 +31,9 @@ fn main() {
     shim.compile("sedcoord_shim");
     if with_cuda {
         println!("cargo::rustc-link-lib=c10_cuda");
+        println!("cargo::rustc-cfg=with_cuda");
     }
+    println!("cargo::rustc-check-cfg=cfg(with_cuda)");
 
     // Link arguments do not pass to dependants, so their build scripts repeat this one.
     let folders = [lib.clone(), nvidia.join("cu13/lib"), nvidia.join("cuda_nvrtc/lib")];

@@ -18,16 +18,20 @@ pub struct JobFailed(pub String);
 /// Runs `work`, which like all `tch` code reports libtorch's failures by panicking.
 pub fn catching<T>(work: impl FnOnce() -> T) -> anyhow::Result<T> {
     panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
-        let text = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref().copied());
+        let text =
+            payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref().copied());
         // libtorch follows its message with a C++ backtrace, which the log has already.
         let message = text.unwrap_or("a panic");
-        let message = ["Exception raised from", "frame #0"].iter().fold(message, |text, start| text.split(start).next().unwrap_or(text));
+        let message = ["Exception raised from", "frame #0"]
+            .iter()
+            .fold(message, |text, start| text.split(start).next().unwrap_or(text));
         anyhow::anyhow!("{message}")
     })
 }
 
 pub fn is_bad_input(error: &anyhow::Error) -> bool {
-    error.is::<BadInput>() || matches!(error.downcast_ref(), Some(sedcoord_extractors::Error::Input(_)))
+    error.is::<BadInput>()
+        || matches!(error.downcast_ref(), Some(sedcoord_extractors::Error::Input(_)))
         || matches!(error.downcast_ref(), Some(sedcoord_data::Error::Input(_)))
 }
 
@@ -37,7 +41,9 @@ pub fn classify(error: &anyhow::Error) -> Failure {
         Some(sedcoord_data::Error::Stale { .. }) => Kind::StaleFiles,
         _ if is_bad_input(error) => Kind::Input,
         _ if error.is::<JobFailed>() || error.is::<sedcoord_metrics::Error>() => Kind::Job,
-        _ if ["out of memory", "can't allocate memory"].iter().any(|words| message.contains(words)) => Kind::OutOfMemory,
+        _ if ["out of memory", "can't allocate memory"].iter().any(|words| message.contains(words)) => {
+            Kind::OutOfMemory
+        }
         _ => Kind::Machine,
     };
     Failure { kind: kind.into(), message }

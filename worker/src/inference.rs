@@ -41,18 +41,28 @@ impl Engine {
         let check = || sedcoord_model::self_check::run(settings, sizes, wanted, device).map(drop);
         let fallback = match wanted {
             Path::Plain => None,
-            Path::Tuned(_) => crate::failure::catching(check).unwrap_or_else(|error| Err(error.to_string())).err(),
+            Path::Tuned(_) => {
+                crate::failure::catching(check).unwrap_or_else(|error| Err(error.to_string())).err()
+            }
         };
         if let Some(cause) = &fallback {
             tracing::warn!("using the plain path, because on the {wanted} path {cause}");
         }
         let path = if fallback.is_some() { Path::Plain } else { wanted };
-        Engine { network: Crnn::new(settings, sizes), path, fallback, device, ranks: Ranks::alone(device), batch_rows: settings.train.batch.iter().sum() }
+        Engine {
+            network: Crnn::new(settings, sizes),
+            path,
+            fallback,
+            device,
+            ranks: Ranks::alone(device),
+            batch_rows: settings.train.batch.iter().sum(),
+        }
     }
 
     /// Shares the work with `ranks` from now on. The two paths sum different things over them, so all must take one.
     pub fn join(&mut self, ranks: Ranks) {
-        if let Some(rank) = ranks.poll(u32::from(self.path == Path::Plain)).iter().position(|&plain| plain == 1)
+        if let Some(rank) =
+            ranks.poll(u32::from(self.path == Path::Plain)).iter().position(|&plain| plain == 1)
             && self.path != Path::Plain
         {
             (self.path, self.fallback) = (Path::Plain, Some(format!("rank {rank} cannot use it")));
@@ -70,11 +80,15 @@ impl Engine {
         let own = self.ranks.collective.rows(mels.len());
         // A rank with no share still needs the output's shape, so it computes a window and drops it.
         let (first, end) = (own.start as i64, own.end.max(own.start + 1) as i64);
-        let batches = |of: &Rows| Tensor::arange_start(first, end, (Kind::Int64, of.index_device())).split(self.batch_rows as i64, 0);
+        let batches = |of: &Rows| {
+            Tensor::arange_start(first, end, (Kind::Int64, of.index_device()))
+                .split(self.batch_rows as i64, 0)
+        };
         let embeddings = embeddings.as_ref().map(|embeddings| (embeddings, batches(embeddings)));
         let (mut strong, mut weak) = (Vec::new(), Vec::new());
         for (batch, indices) in batches(mels).iter().enumerate() {
-            let embeddings = embeddings.as_ref().map(|(embeddings, batches)| embeddings.select(&batches[batch]));
+            let embeddings =
+                embeddings.as_ref().map(|(embeddings, batches)| embeddings.select(&batches[batch]));
             let input = Input { features: scaled(&mels.select(indices)), embeddings };
             let prediction = self.network.predict(weights, self.path, input);
             strong.push(prediction.strong);

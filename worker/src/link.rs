@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use sedcoord_proto::rank_event::Kind;
-use sedcoord_proto::{MeterReading, Phase, Progress, RankEvent, RankOrder, ReadMeter, read_message, write_message};
+use sedcoord_proto::{
+    MeterReading, Phase, Progress, RankEvent, RankOrder, ReadMeter, read_message, write_message,
+};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -41,7 +43,9 @@ pub fn send(kind: Kind) {
 
 /// Enters `phase`, and returns a function that reports what is done of it, out of how much.
 pub fn enter(phase: Phase) -> impl FnMut(u64, u64) + Send {
-    let report = move |done, total| send(Kind::Progress(Progress { phase: phase.into(), done, total, ..Progress::default() }));
+    let report = move |done, total| {
+        send(Kind::Progress(Progress { phase: phase.into(), done, total, ..Progress::default() }))
+    };
     report(0, 0);
     let mut reported = Instant::now();
     move |done, total| {

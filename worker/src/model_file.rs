@@ -41,7 +41,14 @@ impl Notes {
 
 impl Model {
     /// `steps` is how many training steps the weights have had.
-    pub fn save(&self, path: &Path, network: &Crnn, settings: &Settings, manifest: &Manifest, steps: u64) -> anyhow::Result<()> {
+    pub fn save(
+        &self,
+        path: &Path,
+        network: &Crnn,
+        settings: &Settings,
+        manifest: &Manifest,
+        steps: u64,
+    ) -> anyhow::Result<()> {
         let mut file = Writer::new(&FORMAT);
         // Models get passed around, and the paths of someone's data are nobody else's business. The one path that
         // stays is the extractor's, without which the model cannot be used.
@@ -51,15 +58,24 @@ impl Model {
         file.note("tuned_postprocess", &self.tuned);
         add_weights(&mut file, "", network, self.weights.each_ref());
         // They have no effect, but PyTorch's batch norms expect them.
-        for (prefix, block) in PREFIXES.iter().flat_map(|prefix| (0..settings.model.channels.len()).map(move |block| (prefix, block))) {
-            file.add(format!("{prefix}cnn.cnn.batchnorm{block}.num_batches_tracked"), &Tensor::from(steps as i64));
+        for (prefix, block) in PREFIXES
+            .iter()
+            .flat_map(|prefix| (0..settings.model.channels.len()).map(move |block| (prefix, block)))
+        {
+            file.add(
+                format!("{prefix}cnn.cnn.batchnorm{block}.num_batches_tracked"),
+                &Tensor::from(steps as i64),
+            );
         }
         file.save(path)
     }
 
     pub fn load(path: &Path, network: &Crnn, device: Device) -> anyhow::Result<Model> {
         let file = Reader::open(path, &FORMAT)?;
-        Ok(Model { weights: read_weights(&file, "", network, device)?, tuned: file.note("tuned_postprocess")? })
+        Ok(Model {
+            weights: read_weights(&file, "", network, device)?,
+            tuned: file.note("tuned_postprocess")?,
+        })
     }
 }
 
@@ -71,7 +87,12 @@ pub fn add_weights(file: &mut Writer, prefix: &str, network: &Crnn, weights: Bot
     }
 }
 
-pub fn read_weights(file: &Reader, prefix: &str, network: &Crnn, device: Device) -> anyhow::Result<Both<Weights>> {
+pub fn read_weights(
+    file: &Reader,
+    prefix: &str,
+    network: &Crnn,
+    device: Device,
+) -> anyhow::Result<Both<Weights>> {
     try_both(|who| {
         let weights = network.start(0, Device::Cpu);
         file.fill(&format!("{prefix}{}", PREFIXES[who]), network.named(&weights))?;

@@ -37,13 +37,18 @@ impl Appointment {
         if order.world == 1 {
             return Ok(None);
         }
-        let address: IpAddr = order.address.parse().context("the order has no address for the collectives")?;
+        let address: IpAddr =
+            order.address.parse().context("the order has no address for the collectives")?;
         let rendezvous = if order.rank == 0 {
-            let listener = TcpListener::bind((address, 0)).with_context(|| format!("cannot listen on {address}"))?;
+            let listener =
+                TcpListener::bind((address, 0)).with_context(|| format!("cannot listen on {address}"))?;
             link::send(rank_event::Kind::Listening(listener.local_addr()?.to_string()));
             Rendezvous::Host(listener)
         } else {
-            Rendezvous::Guest(order.rank as usize, order.rendezvous.parse().context("the order has no rendezvous")?)
+            Rendezvous::Guest(
+                order.rank as usize,
+                order.rendezvous.parse().context("the order has no rendezvous")?,
+            )
         };
         let backend = if order.gloo { Backend::Gloo } else { Backend::Nccl };
         Ok(Some(Appointment { backend, rendezvous, world: order.world as usize, address }))
@@ -59,7 +64,8 @@ impl Appointment {
                 }
             });
             let _waiting = waiting;
-            let group = Group::join(self.backend, self.rendezvous, self.world, self.address, COLLECTIVE_TIMEOUT);
+            let group =
+                Group::join(self.backend, self.rendezvous, self.world, self.address, COLLECTIVE_TIMEOUT);
             Ranks { collective: Box::new(group), device }
         })
     }

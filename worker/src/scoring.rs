@@ -10,7 +10,12 @@ use serde::Serialize;
 use crate::model_file::Both;
 
 /// The unfiltered scores of each recording, from those of their windows.
-pub fn stitch(recordings: &[Recording], settings: &Settings, classes: usize, strong: &[f32]) -> Vec<sedcoord_data::FrameScores> {
+pub fn stitch(
+    recordings: &[Recording],
+    settings: &Settings,
+    classes: usize,
+    strong: &[f32],
+) -> Vec<sedcoord_data::FrameScores> {
     let geometry = settings.geometry();
     let shares = by_recording(recordings, settings, strong, geometry.output_frames * classes);
     let stitch = |(recording, scores): (&Recording, _)| {
@@ -20,9 +25,16 @@ pub fn stitch(recordings: &[Recording], settings: &Settings, classes: usize, str
 }
 
 /// Splits `values`, of which each window has `per_window`.
-pub fn by_recording<'a>(recordings: &[Recording], settings: &Settings, mut values: &'a [f32], per_window: usize) -> Vec<&'a [f32]> {
+pub fn by_recording<'a>(
+    recordings: &[Recording],
+    settings: &Settings,
+    mut values: &'a [f32],
+    per_window: usize,
+) -> Vec<&'a [f32]> {
     let windows = recordings.iter().map(|recording| recording.window_starts(&settings.features).len());
-    windows.map(|windows| values.split_off(..windows * per_window).expect("every window has values")).collect()
+    windows
+        .map(|windows| values.split_off(..windows * per_window).expect("every window has values"))
+        .collect()
 }
 
 /// Takes `[frames][classes]` to the layout that the metrics read.
@@ -64,9 +76,14 @@ impl<'a> Scorer<'a> {
         let clips = set.recordings.iter().map(|recording| Clip {
             name: recording.name.clone(),
             duration: recording.scored_seconds(),
-            events: recording.events.iter().map(|&sedcoord_data::Event { class, onset, offset }| Event { class, onset, offset }).collect(),
+            events: recording
+                .events
+                .iter()
+                .map(|&sedcoord_data::Event { class, onset, offset }| Event { class, onset, offset })
+                .collect(),
         });
-        let truth = Truth::new(classes.to_vec(), clips)?.drop_eventless_clips(settings.metrics.drop_eventless_clips);
+        let truth =
+            Truth::new(classes.to_vec(), clips)?.drop_eventless_clips(settings.metrics.drop_eventless_clips);
         Ok(Scorer { truth, set, settings })
     }
 
@@ -74,7 +91,10 @@ impl<'a> Scorer<'a> {
     pub fn unfiltered(&self, strong: &[f32]) -> anyhow::Result<Vec<FrameScores>> {
         let classes = self.truth.classes().len();
         let series = stitch(&self.set.recordings, self.settings, classes, strong);
-        Ok(series.par_iter().map(|series| frame_scores(&series.edges, &series.values, classes)).collect::<Result<_, _>>()?)
+        Ok(series
+            .par_iter()
+            .map(|series| frame_scores(&series.edges, &series.values, classes))
+            .collect::<Result<_, _>>()?)
     }
 
     pub fn filtered(&self, unfiltered: Vec<FrameScores>) -> anyhow::Result<Vec<FrameScores>> {
@@ -82,8 +102,14 @@ impl<'a> Scorer<'a> {
         Ok(median(self.settings, classes).apply(classes, unfiltered)?)
     }
 
-    pub fn report(&self, unfiltered: Vec<FrameScores>, tuned: Option<&PostProcess>) -> anyhow::Result<Report> {
-        let score = |frames: Vec<FrameScores>| sedcoord_metrics::score(&self.truth, &frames, self.settings.postprocess.threshold);
+    pub fn report(
+        &self,
+        unfiltered: Vec<FrameScores>,
+        tuned: Option<&PostProcess>,
+    ) -> anyhow::Result<Report> {
+        let score = |frames: Vec<FrameScores>| {
+            sedcoord_metrics::score(&self.truth, &frames, self.settings.postprocess.threshold)
+        };
         let tuned = tuned.map(|postprocess| {
             let scores = score(postprocess.apply(self.truth.classes(), unfiltered.clone())?)?;
             anyhow::Ok(Tuned { postprocess: postprocess.clone(), scores })
@@ -93,6 +119,7 @@ impl<'a> Scorer<'a> {
 }
 
 pub fn network_scores(reports: Both<Report>) -> NetworkScores {
-    let [student_json, teacher_json] = reports.map(|report| serde_json::to_string(&report).expect("scores are plain data"));
+    let [student_json, teacher_json] =
+        reports.map(|report| serde_json::to_string(&report).expect("scores are plain data"));
     NetworkScores { student_json, teacher_json }
 }

@@ -77,35 +77,52 @@ pub struct Reader {
 impl Reader {
     /// A version that this release does not know is a [`JobFailed`].
     pub fn open(path: &Path, format: &Format) -> anyhow::Result<Reader> {
-        Self::open_if_ours(path, format)?.with_context(|| format!("{} is not a {} file", path.display(), format.name))
+        Self::open_if_ours(path, format)?
+            .with_context(|| format!("{} is not a {} file", path.display(), format.name))
     }
 
     /// Like [`Reader::open`], but a file that has none of our formats is `None`.
     pub fn open_if_ours(path: &Path, format: &Format) -> anyhow::Result<Option<Reader>> {
         let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let metadata = SafeTensors::read_metadata(&bytes).ok().and_then(|(_, header)| header.metadata().clone());
+        let metadata =
+            SafeTensors::read_metadata(&bytes).ok().and_then(|(_, header)| header.metadata().clone());
         let reader = Reader { path: path.into(), bytes, metadata: metadata.unwrap_or_default() };
         let Some(name) = reader.metadata.get("sedcoord_format") else { return Ok(None) };
         ensure!(name == format.name, "{} is a {name:?} file, not a {} file", path.display(), format.name);
         let version: u32 = reader.note("version")?;
         if version != format.version {
-            bail!(JobFailed(format!("{} has version {version}; this sedcoord reads {}", path.display(), format.version)));
+            bail!(JobFailed(format!(
+                "{} has version {version}; this sedcoord reads {}",
+                path.display(),
+                format.version
+            )));
         }
         Ok(Some(reader))
     }
 
     pub fn note<T: DeserializeOwned>(&self, key: &str) -> anyhow::Result<T> {
-        let text = self.metadata.get(key).with_context(|| format!("{} lacks the entry {key}", self.path.display()))?;
-        serde_json::from_str(text).with_context(|| format!("the entry {key} of {} is unreadable", self.path.display()))
+        let text = self
+            .metadata
+            .get(key)
+            .with_context(|| format!("{} lacks the entry {key}", self.path.display()))?;
+        serde_json::from_str(text)
+            .with_context(|| format!("the entry {key} of {} is unreadable", self.path.display()))
     }
 
     /// Fills each float32 tensor from the stored one called `prefix` and its name.
-    pub fn fill<'a>(&self, prefix: &str, targets: impl Iterator<Item = (&'a str, Tensor)>) -> anyhow::Result<()> {
+    pub fn fill<'a>(
+        &self,
+        prefix: &str,
+        targets: impl Iterator<Item = (&'a str, Tensor)>,
+    ) -> anyhow::Result<()> {
         let stored = SafeTensors::deserialize(&self.bytes)?;
         for (name, mut target) in targets {
             let (name, size) = (format!("{prefix}{name}"), target.size());
-            let view = stored.tensor(&name).with_context(|| format!("{} lacks the tensor {name}", self.path.display()))?;
-            let fits = view.dtype() == Dtype::F32 && view.shape().iter().map(|&size| size as i64).eq(size.iter().copied());
+            let view = stored
+                .tensor(&name)
+                .with_context(|| format!("{} lacks the tensor {name}", self.path.display()))?;
+            let fits = view.dtype() == Dtype::F32
+                && view.shape().iter().map(|&size| size as i64).eq(size.iter().copied());
             ensure!(fits, "{name} in {} is not float32 {size:?}", self.path.display());
             target.copy_(&Tensor::from_data_size(view.data(), &size, Kind::Float));
         }
@@ -132,7 +149,10 @@ mod tests {
         let refusal = |name, tensor| reader.fill("a.", [(name, tensor)].into_iter()).unwrap_err().to_string();
         assert!(refusal("c", read.shallow_clone()).contains("lacks the tensor a.c"));
         assert!(refusal("b", read.view([1, 3])).contains("is not float32 [1, 3]"));
-        assert!(Reader::open(&path, &Format { name: "model", version: 1 }).is_err_and(|error| error.is::<JobFailed>()));
+        assert!(
+            Reader::open(&path, &Format { name: "model", version: 1 })
+                .is_err_and(|error| error.is::<JobFailed>())
+        );
         assert!(Reader::open(&path, &Format { name: "checkpoint", version: 2 }).is_err());
     }
 }

@@ -111,7 +111,8 @@ fn start_worker(args: &Args, address: &str, secret: &str) -> anyhow::Result<Chil
     }
     command
         .env(TOKEN_VARIABLE, secret)
-        .env("SEDCOORD_LOG", std::env::var_os("SEDCOORD_LOG").unwrap_or("warn".into()))
+        // The agent shares this terminal with the progress bars. Its tasks write to their own logs.
+        .env("SEDCOORD_LOG", std::env::var_os("SEDCOORD_LOG").unwrap_or("info,sedcoord_agent=warn".into()))
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .kill_on_drop(true)

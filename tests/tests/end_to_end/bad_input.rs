@@ -11,7 +11,10 @@ fn assert_refused(home: &Home, tail: &str, words: &[&str]) {
     home.write_sweep("bad", "", tail);
     let (stdout, stderr) = ended_with(2, home.coord("run bad.toml"));
     assert!(words.iter().all(|word| stderr.contains(word)), "{stderr}");
-    assert!(!stderr.contains("panicked") && !stdout.contains("PSDS") && !stderr.contains("epoch 1"), "{stdout}{stderr}");
+    assert!(
+        !stderr.contains("panicked") && !stdout.contains("PSDS") && !stderr.contains("epoch 1"),
+        "{stdout}{stderr}"
+    );
 }
 
 #[test]

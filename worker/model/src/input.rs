@@ -61,8 +61,10 @@ impl FrontEnd {
     }
 
     fn on_cpu(&self, waveforms: &Tensor) -> Tensor {
-        let (samples, frames, bands) = (self.features.samples(), self.features.frames(), self.features.n_mels);
-        let mut mels = Tensor::empty([waveforms.size()[0], frames as i64, bands as i64], (Kind::Float, Device::Cpu));
+        let (samples, frames, bands) =
+            (self.features.samples(), self.features.frames(), self.features.n_mels);
+        let mut mels =
+            Tensor::empty([waveforms.size()[0], frames as i64, bands as i64], (Kind::Float, Device::Cpu));
         let (waveforms, features, idle) = (elements::<f32>(waveforms), &self.features, &self.idle);
         let idle = || idle.lock().expect("no thread panics while it holds the list");
         runtime::for_each_chunk(elements_mut(&mut mels), frames * bands, |row, mels| {
@@ -87,7 +89,8 @@ mod tests {
 
     #[test]
     fn the_gpu_front_end_agrees_with_the_cpu_one() {
-        let features = Features { clip_seconds: 0.7, n_fft: 400, hop: 160, n_mels: 40, ..Features::default() };
+        let features =
+            Features { clip_seconds: 0.7, n_fft: 400, hop: 160, n_mels: 40, ..Features::default() };
         let front_end = FrontEnd::new(&features, Path::Plain, Device::Cpu);
         tch::manual_seed(1);
         let waveforms = Tensor::randn([3, features.samples() as i64], (Kind::Float, Device::Cpu));

@@ -35,11 +35,16 @@ impl RandomExamples {
         let mel = |index: usize| {
             let (row, frame, band) = (index / (frames * bands), index / bands, index % bands);
             let draws = [(0, index), (1, frame / 7), (2, row * bands + band / 5)];
-            (3.0 * draws.iter().map(|&(part, at)| key.at(part).at(at as u64).uniform()).sum::<f64>() - 5.0).exp() as f32
+            (3.0 * draws.iter().map(|&(part, at)| key.at(part).at(at as u64).uniform()).sum::<f64>() - 5.0)
+                .exp() as f32
         };
         let output_frames = settings.geometry().output_frames;
         let targets: Vec<f32> = (0..count * output_frames * classes)
-            .map(|index| f32::from(key.at(3).at((index / (8 * classes) * classes + index % classes) as u64).uniform() < 0.2))
+            .map(|index| {
+                f32::from(
+                    key.at(3).at((index / (8 * classes) * classes + index % classes) as u64).uniform() < 0.2,
+                )
+            })
             .collect();
         let embeddings = embedding.map(|shape| shape.aligned_size(output_frames)).map(|size| {
             let value = |index| (2.0 * key.at(4).at(index as u64).uniform() - 1.0) as f32;
@@ -87,9 +92,11 @@ impl Results {
     /// smallest gradients into whole steps, and the paths would drift apart although both are right.
     pub fn of(settings: &Settings, sizes: impl Into<Sizes>, path: Path, device: Device) -> Results {
         let (mut settings, sizes) = (settings.clone(), sizes.into());
-        (settings.train.lr, settings.train.warmup_epochs, settings.train.steps_per_epoch) = (0.0, 0, Some(STEPS));
+        (settings.train.lr, settings.train.warmup_epochs, settings.train.steps_per_epoch) =
+            (0.0, 0, Some(STEPS));
         let pools = settings.train.batch.map(|share| share * STEPS as usize);
-        let (network, random) = (Crnn::new(&settings, sizes), RandomExamples::new(&settings, sizes, pools.iter().sum()));
+        let (network, random) =
+            (Crnn::new(&settings, sizes), RandomExamples::new(&settings, sizes, pools.iter().sum()));
         let examples = random.on(device);
         let state = State { teacher: network.start(2, device), ..State::start(&network, 1, device) };
         let mut trainer = Trainer::new(&network, &settings, path, state, &examples, &Alone);
@@ -102,7 +109,11 @@ impl Results {
         for plan in Schedule::new(&settings, 0, pools).epoch(0) {
             let step = plan.step;
             let Losses { strong, weak, consistency_strong, consistency_weak } = trainer.run(&[plan]);
-            add(format!("the losses of step {step}"), &Tensor::from_slice(&[strong, weak, consistency_strong, consistency_weak]), 0.0);
+            add(
+                format!("the losses of step {step}"),
+                &Tensor::from_slice(&[strong, weak, consistency_strong, consistency_weak]),
+                0.0,
+            );
             let gradients = trainer.gradients().to(Device::Cpu);
             let least_scale = SMALLEST_GRADIENT * gradients.norm().double_value(&[]);
             // The batch norm cancels a convolution's bias, so the plain path's gradient for it is rounding alone.
@@ -113,7 +124,10 @@ impl Results {
         }
         let first_two = |rows: &Rows| rows.select(&Tensor::arange(2, (Kind::Int64, rows.index_device())));
         for (who, weights) in [("student", &trainer.state().student), ("teacher", &trainer.state().teacher)] {
-            let input = Input { features: scaled(&first_two(&examples.mels)), embeddings: examples.embeddings.as_ref().map(first_two) };
+            let input = Input {
+                features: scaled(&first_two(&examples.mels)),
+                embeddings: examples.embeddings.as_ref().map(first_two),
+            };
             let prediction = network.predict(weights, path, input);
             add(format!("the {who}'s running statistics"), &weights.statistics, 0.0);
             add(format!("the {who}'s frame scores"), &(prediction.strong - 0.5), 0.0);
@@ -141,12 +155,18 @@ pub fn tolerance(path: Path) -> f64 {
 }
 
 /// Checks `path` with the network of `settings`, on a small batch. The error says what disagreed.
-pub fn run(settings: &Settings, sizes: impl Into<Sizes>, path: Path, device: Device) -> Result<Difference, String> {
+pub fn run(
+    settings: &Settings,
+    sizes: impl Into<Sizes>,
+    path: Path,
+    device: Device,
+) -> Result<Difference, String> {
     let (mut settings, mut sizes) = (settings.clone(), sizes.into());
     settings.train.batch = BATCH;
     if device == Device::Cpu {
         let geometry = settings.geometry();
-        settings.features.clip_seconds = geometry.seconds(geometry.samples.min(CPU_FRAMES * geometry.frame_samples()));
+        settings.features.clip_seconds =
+            geometry.seconds(geometry.samples.min(CPU_FRAMES * geometry.frame_samples()));
         if let Some(shape) = &mut sizes.embedding {
             shape.steps = shape.steps.min(CPU_FRAMES);
         }

@@ -56,11 +56,22 @@ impl Convolution {
     }
 
     fn backward(&self, grad: &Tensor, of_input: bool) -> Tensor {
-        let (grad, input, filter) = (self.folded(grad), self.folded(&self.input), self.filter.permute([0, 3, 1, 2]));
+        let (grad, input, filter) =
+            (self.folded(grad), self.folded(&self.input), self.filter.permute([0, 3, 1, 2]));
         let mut result = Tensor::new();
-        let targets = if of_input { [result.as_mut_ptr(), null_mut()] } else { [null_mut(), result.as_mut_ptr()] };
+        let targets =
+            if of_input { [result.as_mut_ptr(), null_mut()] } else { [null_mut(), result.as_mut_ptr()] };
         // SAFETY: each pointer is null or to a live `at::Tensor`.
-        unsafe { shim::sedcoord_convolution_backward(grad.as_ptr(), input.as_ptr(), filter.as_ptr(), targets[0], targets[1]) }.check();
+        unsafe {
+            shim::sedcoord_convolution_backward(
+                grad.as_ptr(),
+                input.as_ptr(),
+                filter.as_ptr(),
+                targets[0],
+                targets[1],
+            )
+        }
+        .check();
         result
     }
 

@@ -250,14 +250,20 @@ impl Gate {
     }
 
     fn partial_args(&self, sums: &Tensor, partial: &Partial) -> Args {
-        Args { grad_sums: self.sums_address(&partial.sums), rest: partial.rest.data_ptr(), ..self.args(Some(sums)) }
+        Args {
+            grad_sums: self.sums_address(&partial.sums),
+            rest: partial.rest.data_ptr(),
+            ..self.args(Some(sums))
+        }
     }
 
     fn args(&self, sums: Option<&Tensor>) -> Args {
         let (device, width) = (self.device(), self.width());
         let (rows, time, mel, _) = self.input().size4().expect("a block's input has four dimensions");
         let (source, convolution_weight) = match &self.source {
-            Source::Stored(source) => (address(source, device, self.kind, &[rows, time, mel, width]), null_mut()),
+            Source::Stored(source) => {
+                (address(source, device, self.kind, &[rows, time, mel, width]), null_mut())
+            }
             Source::Recomputed { input, weight } => (
                 address(input, device, Kind::Float, &[rows, time, mel, 1]),
                 address(weight, device, Kind::Float, &[self.channels(), 1, 3, 3]),
@@ -272,7 +278,10 @@ impl Gate {
             running_var: self.per_channel(&self.norm.running_var),
             weights: self.addresses(&self.weights),
             grads: WeightAddresses::default(),
-            mask: self.mask.as_ref().map_or(null_mut(), |mask| address(&mask.bits, device, Kind::Int64, &[rows, words])),
+            mask: self
+                .mask
+                .as_ref()
+                .map_or(null_mut(), |mask| address(&mask.bits, device, Kind::Int64, &[rows, words])),
             sums: sums.map_or(null_mut(), |sums| self.sums_address(sums)),
             grad_sums: null_mut(),
             pooled: null_mut(),

@@ -49,12 +49,21 @@ pub struct Group {
 impl Group {
     /// Blocks until all `world` ranks have come. The others reach this one at `address`. Joining, and each collective
     /// after it, fails once it has waited for `timeout`.
-    pub fn join(backend: Backend, rendezvous: Rendezvous, world: usize, address: IpAddr, timeout: Duration) -> Group {
+    pub fn join(
+        backend: Backend,
+        rendezvous: Rendezvous,
+        world: usize,
+        address: IpAddr,
+        timeout: Duration,
+    ) -> Group {
         let (rank, store, store_socket) = match rendezvous {
-            Rendezvous::Host(listener) => (0, listener.local_addr().expect("a listener has an address"), listener.into_raw_fd()),
+            Rendezvous::Host(listener) => {
+                (0, listener.local_addr().expect("a listener has an address"), listener.into_raw_fd())
+            }
             Rendezvous::Guest(rank, host) => (rank, host, -1),
         };
-        let [address, store_host] = [address, store.ip()].map(|ip| CString::new(ip.to_string()).expect("an address is text"));
+        let [address, store_host] =
+            [address, store.ip()].map(|ip| CString::new(ip.to_string()).expect("an address is text"));
         let member = Member {
             address: address.as_ptr(),
             store_host: store_host.as_ptr(),
@@ -64,7 +73,8 @@ impl Group {
             timeout_ms: timeout.as_millis().try_into().unwrap_or(u32::MAX),
             store_port: store.port(),
         };
-        let open = if backend == Backend::Nccl { shim::sedcoord_group_nccl } else { shim::sedcoord_group_gloo };
+        let open =
+            if backend == Backend::Nccl { shim::sedcoord_group_nccl } else { shim::sedcoord_group_gloo };
         let mut handle = null_mut();
         // SAFETY: the strings outlive the call, and the socket is the shim's from here on.
         unsafe { open(&member, &mut handle) }.check();

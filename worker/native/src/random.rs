@@ -21,7 +21,9 @@ impl Key {
 
     /// The FNV-1a hash of `text`.
     pub fn of_text(text: &str) -> Key {
-        Key(text.bytes().fold(0xCBF2_9CE4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3)))
+        Key(text
+            .bytes()
+            .fold(0xCBF2_9CE4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3)))
     }
 
     /// Uniform in (0, 1).

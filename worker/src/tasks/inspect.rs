@@ -16,9 +16,13 @@ pub fn run(context: &Context) -> anyhow::Result<InspectResult> {
     let extractor = Located::find(settings)?.map(|weights| weights.inspect()).transpose()?;
     let mut manifest = sedcoord_data::inspect(settings, Path::new(&context.order.cache_dir), progress)?;
     manifest.extractor = extractor;
-    if let Some(embedding) = settings.embedding.as_ref().filter(|_| extractor.is_some_and(|facts| facts.macs.is_none())) {
+    if let Some(embedding) =
+        settings.embedding.as_ref().filter(|_| extractor.is_some_and(|facts| facts.macs.is_none()))
+    {
         let name = &embedding.extractor;
-        manifest.warnings.push(format!("the extractor `{name}` has no `macs` method, so MACs per clip leave it out"));
+        manifest
+            .warnings
+            .push(format!("the extractor `{name}` has no `macs` method, so MACs per clip leave it out"));
     }
     manifest.save(&context.output(artifact::MANIFEST))?;
     let summary = |set: &Set| TestSetSummary {

@@ -52,10 +52,14 @@ pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
         systems.push(System::new(context, &settings.baseline(), &manifest, path)?);
     }
     let extractor_macs = manifest.extractor.and_then(|extractor| extractor.macs).unwrap_or(0);
-    let unmetered = MeterResult { macs_per_clip: systems[0].detector.network.macs() + extractor_macs, ..MeterResult::default() };
+    let unmetered = MeterResult {
+        macs_per_clip: systems[0].detector.network.macs() + extractor_macs,
+        ..MeterResult::default()
+    };
 
     let mut progress = link::enter(Phase::Meter);
-    let length = Duration::from_secs_f64(TICKS_PER_WINDOW * context.link.read_meter()?.tick_seconds).max(SHORTEST_WINDOW);
+    let length = Duration::from_secs_f64(TICKS_PER_WINDOW * context.link.read_meter()?.tick_seconds)
+        .max(SHORTEST_WINDOW);
     for system in &systems {
         // The first batch loads and tunes kernels, so the clocks warm up only after it.
         system.detect()?;
@@ -69,13 +73,21 @@ pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
         readings[which].push(reading);
         progress(window as u64 + 1, (ROUNDS * systems.len()) as u64);
     }
-    Ok(MeterResult { macs_per_clip: unmetered.macs_per_clip, ..summary(&readings[0], &readings[systems.len() - 1]) })
+    Ok(MeterResult {
+        macs_per_clip: unmetered.macs_per_clip,
+        ..summary(&readings[0], &readings[systems.len() - 1])
+    })
 }
 
 fn summary(system: &[Reading], baseline: &[Reading]) -> MeterResult {
-    let mean = |readings: &[Reading]| readings.iter().map(|reading| reading.joules_per_clip).sum::<f64>() / ROUNDS as f64;
+    let mean = |readings: &[Reading]| {
+        readings.iter().map(|reading| reading.joules_per_clip).sum::<f64>() / ROUNDS as f64
+    };
     let ratio = mean(baseline) / mean(system);
-    let deviations = system.iter().zip(baseline).map(|(system, baseline)| baseline.joules_per_clip / system.joules_per_clip - ratio);
+    let deviations = system
+        .iter()
+        .zip(baseline)
+        .map(|(system, baseline)| baseline.joules_per_clip / system.joules_per_clip - ratio);
     let variance = deviations.map(|deviation| deviation * deviation).sum::<f64>() / (ROUNDS - 1) as f64;
     MeterResult {
         joules_per_clip: Some(mean(system)),
@@ -87,14 +99,24 @@ fn summary(system: &[Reading], baseline: &[Reading]) -> MeterResult {
 }
 
 impl System {
-    fn new(context: &Context, settings: &Settings, manifest: &Manifest, path: Path) -> anyhow::Result<System> {
+    fn new(
+        context: &Context,
+        settings: &Settings,
+        manifest: &Manifest,
+        path: Path,
+    ) -> anyhow::Result<System> {
         let extractor = manifest.extractor.as_ref().filter(|_| settings.embedding.is_some());
         let network = Crnn::new(settings, embedder::sizes(settings, manifest.classes.len(), extractor));
-        let (weights, embedder) = (network.start(0, context.device), extractor.map(|facts| context.embedder(facts)).transpose()?);
+        let (weights, embedder) =
+            (network.start(0, context.device), extractor.map(|facts| context.embedder(facts)).transpose()?);
         let detector = Detector::new(&settings.features, network, weights, embedder, path);
 
         // The baseline gets the batch of the system that it is compared with.
-        let clips = if manifest.extractor.is_some() && !context.device.is_cuda() { CLIPS_WITH_CPU_EXTRACTOR } else { CLIPS };
+        let clips = if manifest.extractor.is_some() && !context.device.is_cuda() {
+            CLIPS_WITH_CPU_EXTRACTOR
+        } else {
+            CLIPS
+        };
         let mut decoded = Vec::new();
         for recording in &manifest.validation.recordings {
             if decoded.iter().map(Waveforms::rows).sum::<usize>() < clips {
@@ -115,7 +137,9 @@ impl System {
     /// One batch. It returns with the device idle.
     fn detect(&self) -> anyhow::Result<()> {
         let strong = self.detector.scores(&self.sample)?;
-        let clips = strong.chunks(strong.len() / self.sample.rows()).map(|clip| scoring::frame_scores(&self.edges, clip, self.classes.len()));
+        let clips = strong
+            .chunks(strong.len() / self.sample.rows())
+            .map(|clip| scoring::frame_scores(&self.edges, clip, self.classes.len()));
         for clip in self.median.apply(&self.classes, clips.collect::<Result<_, _>>()?)? {
             black_box(clip.decode(0.5));
         }
@@ -137,8 +161,14 @@ impl System {
         let mut latest = None;
         for _ in 0..=RETAKES {
             let (before, clips, after) = (link.read_meter()?, self.repeat_for(length)?, link.read_meter()?);
-            let joules = before.joules.zip(after.joules).map(|(before, after)| after - before).filter(|&joules| joules > 0.0);
-            latest = joules.map(|joules| Reading { joules_per_clip: joules / clips as f64, disturbed: after.disturbed }).or(latest);
+            let joules = before
+                .joules
+                .zip(after.joules)
+                .map(|(before, after)| after - before)
+                .filter(|&joules| joules > 0.0);
+            latest = joules
+                .map(|joules| Reading { joules_per_clip: joules / clips as f64, disturbed: after.disturbed })
+                .or(latest);
             if latest.is_some_and(|reading| !reading.disturbed) {
                 break;
             }
@@ -167,6 +197,9 @@ mod tests {
     fn the_baseline_has_a_ratio_of_exactly_one() {
         let baseline = readings([0.31, 0.29, 0.37, 0.3]);
         let result = summary(&baseline, &baseline);
-        assert_eq!((result.joules_per_clip, result.ratio_uncertainty), (result.baseline_joules_per_clip, Some(0.0)));
+        assert_eq!(
+            (result.joules_per_clip, result.ratio_uncertainty),
+            (result.baseline_joules_per_clip, Some(0.0))
+        );
     }
 }

@@ -42,10 +42,12 @@ pub fn serve_agent() -> anyhow::Result<()> {
 /// Of a job's ranks, only the first has an outcome.
 fn run(link: Link, mut order: RankOrder) -> anyhow::Result<Option<Outcome>> {
     let task = order.task.take().context("the order has no task")?;
-    let settings = serde_json::from_str(&task.settings_json).context("this worker cannot read the task's settings")?;
+    let settings =
+        serde_json::from_str(&task.settings_json).context("this worker cannot read the task's settings")?;
     runtime::configure(order.threads as usize);
     rayon::ThreadPoolBuilder::new().num_threads(order.threads as usize).build_global()?;
-    let context = Context { settings, device: if order.cuda { Device::Cuda(0) } else { Device::Cpu }, order, link };
+    let context =
+        Context { settings, device: if order.cuda { Device::Cuda(0) } else { Device::Cpu }, order, link };
     Ok(match task.kind.context("this worker does not know the kind of task")? {
         Kind::Inspect(_) => Some(Outcome::Inspect(inspect::run(&context)?)),
         Kind::Train(spec) => train::run(&context, spec.seed)?.map(Outcome::Train),

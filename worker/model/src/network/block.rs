@@ -32,7 +32,13 @@ pub struct Block {
 }
 
 impl Block {
-    pub fn new(model: &Model, index: usize, pool: [usize; 2], parameters: &mut Layout, statistics: &mut Layout) -> Block {
+    pub fn new(
+        model: &Model,
+        index: usize,
+        pool: [usize; 2],
+        parameters: &mut Layout,
+        statistics: &mut Layout,
+    ) -> Block {
         let inputs = index.checked_sub(1).map_or(1, |before| model.channels[before] as i64);
         let channels = model.channels[index] as i64;
         let name = |layer: &str, tensor: &str| format!("cnn.cnn.{layer}{index}.{tensor}");
@@ -45,13 +51,21 @@ impl Block {
             dropout: model.dropout,
             momentum: model.norm_momentum,
             eps: model.norm_eps,
-            convolution_weight: parameters.add(name("conv", "weight"), &[channels, inputs, 3, 3], of_convolution),
+            convolution_weight: parameters.add(
+                name("conv", "weight"),
+                &[channels, inputs, 3, 3],
+                of_convolution,
+            ),
             convolution_bias: parameters.add(name("conv", "bias"), &[channels], of_convolution),
             norm_weight: parameters.add(name("batchnorm", "weight"), &[channels], Start::Constant(1.0)),
             norm_bias: parameters.add(name("batchnorm", "bias"), &[channels], Start::Constant(0.0)),
             gate_weight: parameters.add(name("glu", "linear.weight"), &[channels, channels], of_gate),
             gate_bias: parameters.add(name("glu", "linear.bias"), &[channels], of_gate),
-            running_mean: statistics.add(name("batchnorm", "running_mean"), &[channels], Start::Constant(0.0)),
+            running_mean: statistics.add(
+                name("batchnorm", "running_mean"),
+                &[channels],
+                Start::Constant(0.0),
+            ),
             running_var: statistics.add(name("batchnorm", "running_var"), &[channels], Start::Constant(1.0)),
         }
     }
@@ -70,7 +84,10 @@ impl Block {
 
     /// The multiply-accumulates for an input of this time and mel, and the output's time and mel.
     pub fn macs(&self, [time, mel]: [i64; 2]) -> (i64, [i64; 2]) {
-        (time * mel * (self.convolution_weight.len() + self.gate_weight.len()), [time / self.pool[0], mel / self.pool[1]])
+        (
+            time * mel * (self.convolution_weight.len() + self.gate_weight.len()),
+            [time / self.pool[0], mel / self.pool[1]],
+        )
     }
 
     /// Both paths draw it over the padded channels, so that they get the same one.

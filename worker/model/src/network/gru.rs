@@ -51,10 +51,12 @@ impl GruLayer {
     fn plain<'a>(&'a self, input: &Tensor, pass: &mut Pass<'a>) -> Tensor {
         let parameters = [&self.input_weight, &self.hidden_weight, &self.input_bias, &self.hidden_bias]
             .map(|slot| (slot, pass.leaf(&pass.value(slot))));
-        let by_direction = [0, 1].map(|direction| parameters.each_ref().map(|(_, stack)| stack.get(direction)));
+        let by_direction =
+            [0, 1].map(|direction| parameters.each_ref().map(|(_, stack)| stack.get(direction)));
         let input = pass.leaf(&conformed(input, self.inputs, Kind::Float));
         let state = Tensor::zeros([2, input.size()[0], self.hidden], (Kind::Float, input.device()));
-        let (output, _) = input.gru(&state, by_direction.as_flattened(), true, 1, 0.0, pass.tape.is_some(), true, true);
+        let (output, _) =
+            input.gru(&state, by_direction.as_flattened(), true, 1, 0.0, pass.tape.is_some(), true, true);
         let result = output.detach();
         pass.record(move |grad, gradients| {
             gradients.differentiate(&along(&output, &grad.reshape_as(&output)), &parameters, &[&input]).pop()
@@ -71,11 +73,13 @@ impl GruLayer {
             input_bias: pass.value(&self.input_bias),
             hidden_bias: pass.value(&self.hidden_bias),
         };
-        let (output, trace) = recurrence.forward(&input.linear(&input_weight, None::<Tensor>), pass.tape.is_some());
+        let (output, trace) =
+            recurrence.forward(&input.linear(&input_weight, None::<Tensor>), pass.tape.is_some());
         pass.record(move |grad, gradients| {
             let trace = trace.expect("a recorded pass is traced");
             let biases = [&self.input_bias, &self.hidden_bias].map(|slot| gradients.of(slot));
-            let grads = recurrence.backward(&trace, &conformed(&grad, 2 * self.hidden, kind), biases.each_ref());
+            let grads =
+                recurrence.backward(&trace, &conformed(&grad, 2 * self.hidden, kind), biases.each_ref());
             gradients.set_later(&self.hidden_weight, [&grads.hidden, &trace.previous], |[grad, previous]| {
                 grad.transpose(1, 2).bmm(previous)
             });

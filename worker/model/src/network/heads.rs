@@ -49,7 +49,9 @@ impl Heads {
     pub fn forward(&self, input: &Tensor, pass: &Pass) -> (Prediction, Trace<'_>) {
         let [weight, bias] = [&self.weight, &self.bias].map(|slot| pass.value(slot).flatten(0, 1));
         let elements = input.size()[1..].iter().product();
-        let factors = pass.mask(self.layer, elements, self.dropout).map(|mask| dropout_factors(&mask, elements).view_as(input));
+        let factors = pass
+            .mask(self.layer, elements, self.dropout)
+            .map(|mask| dropout_factors(&mask, elements).view_as(input));
         let dropped = factors.as_ref().map_or_else(|| input.to_kind(Kind::Float), |factors| input * factors);
         let logits = dropped.linear(&weight, Some(bias)).chunk(2, -1);
         // The recipe's softmax runs over the classes, not over time.
@@ -58,7 +60,10 @@ impl Heads {
         let over_time = |values: &Tensor| values.sum_dim_intlist(1, false, Kind::Float);
         let total_attention = over_time(&attention);
         let weak = over_time(&(&strong * &attention)) / &total_attention;
-        (Prediction { strong, weak }, Trace { heads: self, weight, factors, dropped, softmax, attention, total_attention })
+        (
+            Prediction { strong, weak },
+            Trace { heads: self, weight, factors, dropped, softmax, attention, total_attention },
+        )
     }
 
     pub fn macs_per_frame(&self) -> i64 {
@@ -79,8 +84,12 @@ impl Trace<'_> {
         ];
         let of_logits = Tensor::cat(&of_each_head, 2).flatten(0, 1);
         let Heads { weight, bias, .. } = self.heads;
-        gradients.set_later(weight, [&of_logits, &self.dropped], |[grad, input]| grad.tr().mm(&input.flatten(0, 1)).view(weight.shape()));
-        gradients.set_later(bias, [&of_logits], |[grad]| grad.sum_dim_intlist(0, false, Kind::Float).view(bias.shape()));
+        gradients.set_later(weight, [&of_logits, &self.dropped], |[grad, input]| {
+            grad.tr().mm(&input.flatten(0, 1)).view(weight.shape())
+        });
+        gradients.set_later(bias, [&of_logits], |[grad]| {
+            grad.sum_dim_intlist(0, false, Kind::Float).view(bias.shape())
+        });
         let of_dropped = of_logits.mm(&self.weight).view_as(&self.dropped);
         self.factors.into_iter().fold(of_dropped, |grad, factors| grad * factors)
     }

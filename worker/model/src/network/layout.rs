@@ -71,7 +71,9 @@ impl Layout {
             for (index, value) in (0..).zip(&mut buffer[slot.offset as usize..][..slot.len() as usize]) {
                 *value = match *start {
                     Start::Constant(constant) => constant,
-                    Start::FanIn(fan_in) => ((2.0 * key.at(index).uniform() - 1.0) / (fan_in as f64).sqrt()) as f32,
+                    Start::FanIn(fan_in) => {
+                        ((2.0 * key.at(index).uniform() - 1.0) / (fan_in as f64).sqrt()) as f32
+                    }
                 };
             }
         }

@@ -91,7 +91,9 @@ impl Crnn {
         let (channels, hidden) = (model.channels[blocks.len() - 1] as i64, model.gru_hidden as i64);
         let fusion = embedding.map(|shape| FusionLayer::new(shape, channels, &mut parameters));
         let recurrent = (0..model.gru_layers)
-            .map(|layer| GruLayer::new(layer, if layer == 0 { channels } else { 2 * hidden }, hidden, &mut parameters))
+            .map(|layer| {
+                GruLayer::new(layer, if layer == 0 { channels } else { 2 * hidden }, hidden, &mut parameters)
+            })
             .collect();
         let heads = Heads::new(blocks.len(), model.dropout, 2 * hidden, classes as i64, &mut parameters);
         let input_size = [settings.features.frames() as i64, settings.features.n_mels as i64];
@@ -116,11 +118,13 @@ impl Crnn {
 
     /// The multiply-accumulates of the convolutions and linear maps for one window.
     pub fn macs(&self) -> u64 {
-        let (convolutional, [frames, _]) = self.blocks.iter().fold((0, self.input_size), |(total, size), block| {
-            let (macs, size) = block.macs(size);
-            (total + macs, size)
-        });
-        let per_frame = self.recurrent.iter().map(GruLayer::macs_per_frame).sum::<i64>() + self.heads.macs_per_frame();
+        let (convolutional, [frames, _]) =
+            self.blocks.iter().fold((0, self.input_size), |(total, size), block| {
+                let (macs, size) = block.macs(size);
+                (total + macs, size)
+            });
+        let per_frame =
+            self.recurrent.iter().map(GruLayer::macs_per_frame).sum::<i64>() + self.heads.macs_per_frame();
         let fusion = self.fusion.as_ref().map_or(0, |fusion| fusion.macs(frames));
         (convolutional + fusion + frames * per_frame) as u64
     }
@@ -132,10 +136,18 @@ impl Crnn {
 
     /// Like [`Crnn::predict`], but with the dropout masks of `seed` and the statistics of these rows, which also move
     /// the running ones.
-    pub fn predict_as_in_training(&self, weights: &Weights, path: Path, input: impl Into<Input>, seed: u64) -> Prediction {
+    pub fn predict_as_in_training(
+        &self,
+        weights: &Weights,
+        path: Path,
+        input: impl Into<Input>,
+        seed: u64,
+    ) -> Prediction {
         let input = input.into();
-        let (key, rows) = (Tensor::from_slice(&[seed as i64]).to(input.features.device()), input.features.size()[0]);
-        let training = Training { collective: &Alone, key: &key, network: 0, rows: 0..rows, batch_rows: rows };
+        let (key, rows) =
+            (Tensor::from_slice(&[seed as i64]).to(input.features.device()), input.features.size()[0]);
+        let training =
+            Training { collective: &Alone, key: &key, network: 0, rows: 0..rows, batch_rows: rows };
         self.forward(&input, &mut Pass { path, weights, training: Some(training), tape: None }).0
     }
 
@@ -147,7 +159,8 @@ impl Crnn {
     }
 
     pub(crate) fn forward<'a>(&'a self, input: &Input, pass: &mut Pass<'a>) -> (Prediction, Trace<'a>) {
-        let convolved = self.blocks.iter().fold(input.features.unsqueeze(3), |input, block| block.forward(&input, pass));
+        let convolved =
+            self.blocks.iter().fold(input.features.unsqueeze(3), |input, block| block.forward(&input, pass));
         pass.record(|grad, _| Some(grad.unsqueeze(2)));
         let frames = match (&self.fusion, &input.embeddings) {
             (Some(fusion), Some(embeddings)) => fusion.forward(&convolved.squeeze_dim(2), embeddings, pass),

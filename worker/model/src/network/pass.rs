@@ -57,7 +57,11 @@ impl<'a> Pass<'a> {
         let training = self.training.as_ref().filter(|_| probability > 0.0)?;
         let site = training.network << 32 | layer as u64;
         // The plain path stands in when the CUDA kernels cannot be trusted, so it must not need them.
-        let key = if self.path == Path::Plain { training.key.to(Device::Cpu) } else { training.key.shallow_clone() };
+        let key = if self.path == Path::Plain {
+            training.key.to(Device::Cpu)
+        } else {
+            training.key.shallow_clone()
+        };
         let mask = Mask::draw(&key, site, training.rows.clone(), elements_per_row, probability);
         Some(Mask { bits: mask.bits.to(training.key.device()), ..mask })
     }
@@ -102,7 +106,12 @@ impl<'a> Gradients<'a> {
     }
 
     /// Sets a parameter's gradient to `gradient(operands)`, by the end of the pass.
-    pub fn set_later<const N: usize>(&mut self, slot: &Slot, operands: [&Tensor; N], gradient: impl FnOnce([&Tensor; N]) -> Tensor) {
+    pub fn set_later<const N: usize>(
+        &mut self,
+        slot: &Slot,
+        operands: [&Tensor; N],
+        gradient: impl FnOnce([&Tensor; N]) -> Tensor,
+    ) {
         let mut target = self.of(slot);
         self.beside(|| target.copy_(&gradient(operands)));
         if self.side.is_some() {
@@ -119,8 +128,14 @@ impl<'a> Gradients<'a> {
     }
 
     /// Differentiates `objective`, sets the gradients of `parameters`, and returns those of `inputs`.
-    pub fn differentiate(&self, objective: &Tensor, parameters: &[(&Slot, Tensor)], inputs: &[&Tensor]) -> Vec<Tensor> {
-        let leaves: Vec<&Tensor> = parameters.iter().map(|(_, leaf)| leaf).chain(inputs.iter().copied()).collect();
+    pub fn differentiate(
+        &self,
+        objective: &Tensor,
+        parameters: &[(&Slot, Tensor)],
+        inputs: &[&Tensor],
+    ) -> Vec<Tensor> {
+        let leaves: Vec<&Tensor> =
+            parameters.iter().map(|(_, leaf)| leaf).chain(inputs.iter().copied()).collect();
         let mut grads = Tensor::run_backward(&[objective], &leaves, false, false);
         let of_inputs = grads.split_off(parameters.len());
         for ((slot, _), grad) in parameters.iter().zip(grads) {

@@ -25,7 +25,12 @@ impl Adam {
     }
 
     /// The [`Adam::rates`] are tensors, so that a recorded step can be replayed with others.
-    pub(super) fn update(&mut self, parameters: &mut Tensor, gradients: &Tensor, [step_size, eps]: [&Tensor; 2]) {
+    pub(super) fn update(
+        &mut self,
+        parameters: &mut Tensor,
+        gradients: &Tensor,
+        [step_size, eps]: [&Tensor; 2],
+    ) {
         let _ = self.first_moment.lerp_(gradients, 1.0 - BETAS[0]);
         let _ = self.second_moment.lerp_(&gradients.square(), 1.0 - BETAS[1]);
         let _ = parameters.addcdiv_(&(&self.first_moment * -step_size), &(self.second_moment.sqrt() + eps));

@@ -92,7 +92,8 @@ impl Batch {
     pub fn upload(&self, plans: &[Plan], examples: &Examples) -> Uploaded {
         let (mut mel_examples, mut integers, mut reals) = (Vec::new(), Vec::new(), Vec::new());
         for plan in plans {
-            let own: Vec<i64> = plan.examples[self.rows.clone()].iter().map(|&example| example as i64).collect();
+            let own: Vec<i64> =
+                plan.examples[self.rows.clone()].iter().map(|&example| example as i64).collect();
             let (partners, weights): (Vec<i64>, Vec<[f64; 3]>) =
                 self.rows.clone().take(self.labelled() as usize).map(|row| self.mix(plan, row)).unzip();
             mel_examples.extend(own.iter().chain(&partners));
@@ -104,8 +105,10 @@ impl Batch {
         }
         let (steps, device) = ([plans.len() as i64, -1], self.mels.device());
         let mel_examples = Tensor::from_slice::<i64>(&mel_examples).view(steps);
-        let embedding_examples = (examples.embeddings.as_ref().zip(self.embeddings.as_ref()))
-            .map(|(rows, buffer)| mel_examples.narrow(1, 0, buffer.size()[0]).contiguous().to(rows.index_device()));
+        let embedding_examples =
+            (examples.embeddings.as_ref().zip(self.embeddings.as_ref())).map(|(rows, buffer)| {
+                mel_examples.narrow(1, 0, buffer.size()[0]).contiguous().to(rows.index_device())
+            });
         Uploaded {
             mel_examples: mel_examples.to(examples.mels.index_device()),
             embedding_examples,
@@ -128,7 +131,9 @@ impl Batch {
         self.integers.copy_(&uploaded.integers.get(step));
         self.reals.copy_(&uploaded.reals.get(step));
         examples.mels.gather(&uploaded.mel_examples.get(step), &mut self.mels);
-        if let (Some(rows), Some(indices), Some(buffer)) = (&examples.embeddings, &uploaded.embedding_examples, &mut self.embeddings) {
+        if let (Some(rows), Some(indices), Some(buffer)) =
+            (&examples.embeddings, &uploaded.embedding_examples, &mut self.embeddings)
+        {
             rows.gather(&indices.get(step), buffer);
             if step + 1 < indices.size()[0] {
                 rows.announce(&indices.get(step + 1));
@@ -142,7 +147,8 @@ impl Batch {
     }
 
     pub fn rates(&self) -> Rates {
-        let [consistency_weight, teacher_update, step_size, eps] = [0, 1, 2, 3].map(|index| self.reals.get(index));
+        let [consistency_weight, teacher_update, step_size, eps] =
+            [0, 1, 2, 3].map(|index| self.reals.get(index));
         Rates { consistency_weight, teacher_update, adam: [step_size, eps] }
     }
 
@@ -152,7 +158,10 @@ impl Batch {
 
     /// The network's input. Mixing happens in place and on linear magnitudes, so this is called once for each load.
     pub fn features(&self) -> Input {
-        Input { features: scaled(&self.mixed(&self.mels)), embeddings: self.embeddings.as_ref().map(|buffer| self.mixed(buffer)) }
+        Input {
+            features: scaled(&self.mixed(&self.mels)),
+            embeddings: self.embeddings.as_ref().map(|buffer| self.mixed(buffer)),
+        }
     }
 
     /// This rank's rows of `buffer`, mixed with the partners that follow them, if any do.
@@ -168,7 +177,8 @@ impl Batch {
 
     /// The labelled rows' mixed targets.
     pub fn targets(&self) -> Tensor {
-        let [own, partners] = [0, 1].map(|half| self.targets.narrow(0, half * self.labelled(), self.labelled()));
+        let [own, partners] =
+            [0, 1].map(|half| self.targets.narrow(0, half * self.labelled(), self.labelled()));
         (own * self.weights(1)).addcmul_(&partners, &self.weights(2)).clamp_(0.0, 1.0)
     }
 }

@@ -43,10 +43,14 @@ impl Loss {
                 error: output - goal,
                 labelled: (start, len),
                 targets: targets.narrow(0, start, len),
-                counts: [batch.shares[group].max(1), batch.shares.iter().sum()].map(|rows| rows as f64 * per_row),
+                counts: [batch.shares[group].max(1), batch.shares.iter().sum()]
+                    .map(|rows| rows as f64 * per_row),
             }
         };
-        Loss([head(0, &student.strong, &teacher.strong, targets), head(1, &student.weak, &teacher.weak, &targets.select(1, 0))])
+        Loss([
+            head(0, &student.strong, &teacher.strong, targets),
+            head(1, &student.weak, &teacher.weak, &targets.select(1, 0)),
+        ])
     }
 
     /// Of the two cross-entropies plus `consistency_weight` times the two consistency terms.
@@ -56,7 +60,8 @@ impl Loss {
             let grad = &head.error * (consistency_weight * (2.0 / head.counts[1]));
             let output = head.output.narrow(0, start, len);
             let share = output.new_full([0; 0], 1.0 / head.counts[0], (output.kind(), output.device()));
-            let of_labelled = output.binary_cross_entropy_backward(&share, &head.targets, None::<Tensor>, Reduction::Sum);
+            let of_labelled =
+                output.binary_cross_entropy_backward(&share, &head.targets, None::<Tensor>, Reduction::Sum);
             let _ = grad.narrow(0, start, len).g_add_(&of_labelled);
             grad
         });
@@ -67,7 +72,11 @@ impl Loss {
     pub fn terms(&self) -> Tensor {
         let cross_entropies = self.0.each_ref().map(|head| {
             // libtorch aborts on a NaN here. The consistency terms still show it.
-            let output = head.output.narrow(0, head.labelled.0, head.labelled.1).nan_to_num(0.5, None, None).clamp_max(1.0);
+            let output = head
+                .output
+                .narrow(0, head.labelled.0, head.labelled.1)
+                .nan_to_num(0.5, None, None)
+                .clamp_max(1.0);
             output.binary_cross_entropy(&head.targets, None::<Tensor>, Reduction::Sum) / head.counts[0]
         });
         let consistencies = self.0.each_ref().map(|head| head.error.square().sum(None) / head.counts[1]);

@@ -66,9 +66,15 @@ impl Schedule {
     /// out is shuffled and read again.
     pub fn epoch(&self, epoch: u32) -> impl Iterator<Item = Plan> {
         let mut pools = [0, 1, 2].map(|index| {
-            let (key, pool) = (self.key.named("order").at(epoch.into()).at(index as u64), self.pools[index].clone());
-            assert!(!pool.is_empty() || self.train.batch[index] == 0, "a pool with a share of the batch is empty");
-            (0..).flat_map(move |round| key.at(round).permutation(pool.len()).into_iter().map(move |at| pool.start + at))
+            let (key, pool) =
+                (self.key.named("order").at(epoch.into()).at(index as u64), self.pools[index].clone());
+            assert!(
+                !pool.is_empty() || self.train.batch[index] == 0,
+                "a pool with a share of the batch is empty"
+            );
+            (0..).flat_map(move |round| {
+                key.at(round).permutation(pool.len()).into_iter().map(move |at| pool.start + at)
+            })
         });
         let first = u64::from(epoch) * self.epoch_steps + 1;
         (first..first + self.epoch_steps).map(move |step| {
@@ -79,7 +85,11 @@ impl Schedule {
 
     fn plan(&self, step: u64, examples: Vec<usize>) -> Plan {
         let ramp_steps = u64::from(self.train.warmup_epochs) * self.epoch_steps;
-        let ramp = if step < ramp_steps { (-5.0 * (1.0 - step as f64 / ramp_steps as f64).powi(2)).exp() } else { 1.0 };
+        let ramp = if step < ramp_steps {
+            (-5.0 * (1.0 - step as f64 / ramp_steps as f64).powi(2)).exp()
+        } else {
+            1.0
+        };
         Plan {
             step,
             key: self.key.named("dropout").at(step),
@@ -96,7 +106,11 @@ impl Schedule {
         let Augment { mixup, mixup_probability, mixup_alpha: alpha, .. } = self.augment;
         (mixup != Mixup::Off && key.named("on").uniform() < mixup_probability).then(|| {
             [0, 1].map(|group| Mix {
-                own: key.named("weight").at(group as u64).uniform().inv_inc_beta(alpha, alpha, alpha.ln_beta(alpha)),
+                own: key.named("weight").at(group as u64).uniform().inv_inc_beta(
+                    alpha,
+                    alpha,
+                    alpha.ln_beta(alpha),
+                ),
                 partners: key.named("partners").at(group as u64).permutation(self.train.batch[group]),
             })
         })
@@ -130,8 +144,10 @@ mod tests {
     fn a_pool_that_runs_out_is_read_again_evenly() {
         let mut settings = Settings::default();
         (settings.train.batch, settings.train.steps_per_epoch) = ([4, 0, 1], Some(15));
-        let examples: Vec<usize> = Schedule::new(&settings, 1, [3, 0, 5]).epoch(0).flat_map(|plan| plan.examples).collect();
-        let counts: Vec<usize> = (0..8).map(|example| examples.iter().filter(|&&e| e == example).count()).collect();
+        let examples: Vec<usize> =
+            Schedule::new(&settings, 1, [3, 0, 5]).epoch(0).flat_map(|plan| plan.examples).collect();
+        let counts: Vec<usize> =
+            (0..8).map(|example| examples.iter().filter(|&&e| e == example).count()).collect();
         assert_eq!(counts, [20, 20, 20, 3, 3, 3, 3, 3]);
     }
 
@@ -141,7 +157,8 @@ mod tests {
             let mut settings = Settings::default();
             (settings.train.steps_per_epoch, settings.augment.mixup_alpha) = (Some(8000), alpha);
             let schedule = Schedule::new(&settings, 7, DESED);
-            let weights: Vec<f64> = schedule.epoch(0).filter_map(|plan| plan.mixes).flatten().map(|mix| mix.own).collect();
+            let weights: Vec<f64> =
+                schedule.epoch(0).filter_map(|plan| plan.mixes).flatten().map(|mix| mix.own).collect();
             let mean = |value: fn(&f64) -> f64| weights.iter().map(value).sum::<f64>() / weights.len() as f64;
             assert!((weights.len() as f64 / 16_000.0 - 0.5).abs() < 0.02);
             assert!(weights.iter().all(|weight| (0.0..=1.0).contains(weight)));

@@ -64,7 +64,9 @@ impl Step<'_> {
             let training = Training { collective: self.collective, key: &key, network, rows, batch_rows };
             Pass { path: self.path, weights, training: Some(training), tape }
         };
-        let teach = || (self.network.forward(&features, &mut pass(&self.state.teacher, 1, None)).0, self.batch.targets());
+        let teach = || {
+            (self.network.forward(&features, &mut pass(&self.state.teacher, 1, None)).0, self.batch.targets())
+        };
         let (goal, targets) = self.side.map_or_else(teach, |side| side.fork(teach));
         let mut student = pass(&self.state.student, 0, Some(Vec::new()));
         let (prediction, heads) = self.network.forward(&features, &mut student);
@@ -73,7 +75,8 @@ impl Step<'_> {
         }
 
         let loss = Loss::new(&self.batch, &prediction, &goal, &targets);
-        let (mut gradients, mut loss_sums) = (Gradients::new(&self.gradients, self.side), self.loss_sums.shallow_clone());
+        let (mut gradients, mut loss_sums) =
+            (Gradients::new(&self.gradients, self.side), self.loss_sums.shallow_clone());
         gradients.beside(|| loss_sums += loss.terms());
         let grad = heads.backward(&prediction, loss.gradient(consistency_weight), &mut gradients);
         student.backward(grad, gradients);
@@ -82,7 +85,8 @@ impl Step<'_> {
     /// The mean of each term over the `steps` since the last call.
     pub fn take_losses(&mut self, steps: usize) -> Losses {
         self.collective.sum(&mut self.loss_sums);
-        let means = Vec::<f64>::try_from(self.loss_sums.to_kind(Kind::Double) / steps as f64).expect("four numbers");
+        let means =
+            Vec::<f64>::try_from(self.loss_sums.to_kind(Kind::Double) / steps as f64).expect("four numbers");
         let _ = self.loss_sums.zero_();
         Losses { strong: means[0], weak: means[1], consistency_strong: means[2], consistency_weak: means[3] }
     }

@@ -47,7 +47,11 @@ impl<'a> Trainer<'a> {
             loss_sums: Tensor::zeros([4], (Kind::Double, device)),
             state,
         };
-        Trainer { launch: if recordable { Launch::Cold(Stream::new(true)) } else { Launch::Eager }, step, examples }
+        Trainer {
+            launch: if recordable { Launch::Cold(Stream::new(true)) } else { Launch::Eager },
+            step,
+            examples,
+        }
     }
 
     /// Takes the steps, at least one, waits for them and returns their mean losses.

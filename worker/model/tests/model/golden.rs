@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use sedcoord_model::training::{Examples, Mix, Plan, Schedule, State, Trainer};
-use sedcoord_model::{Alone, Crnn, EmbeddingShape, FrontEnd, Input, Prediction, Rows, Sizes, Weights, aligned, scaled};
+use sedcoord_model::{
+    Alone, Crnn, EmbeddingShape, FrontEnd, Input, Prediction, Rows, Sizes, Weights, aligned, scaled,
+};
 use sedcoord_native::elements;
 use sedcoord_native::random::Key;
 use sedcoord_sweep::{Fusion, Settings};
@@ -21,7 +23,12 @@ struct Golden(HashMap<String, Tensor>);
 
 impl Golden {
     fn load(name: &str) -> Golden {
-        Golden(Tensor::read_safetensors(folder().join(format!("{name}.safetensors"))).unwrap().into_iter().collect())
+        Golden(
+            Tensor::read_safetensors(folder().join(format!("{name}.safetensors")))
+                .unwrap()
+                .into_iter()
+                .collect(),
+        )
     }
 
     fn number(&self, name: &str, index: usize) -> f64 {
@@ -83,11 +90,14 @@ fn named(network: &Crnn, weights: &Weights, wanted: &str) -> Tensor {
 fn mels(device: Device) -> Tensor {
     let features = Settings::default().features;
     let clip = |index| {
-        let mut samples = sedcoord_audio::load(&folder().join(format!("audio/clip{index}.wav")), features.sample_rate).unwrap();
+        let mut samples =
+            sedcoord_audio::load(&folder().join(format!("audio/clip{index}.wav")), features.sample_rate)
+                .unwrap();
         samples.resize(features.samples(), 0.0);
         Tensor::from_slice(&samples)
     };
-    FrontEnd::new(&features, sedcoord_model::Path::Tuned(Kind::Float), device).mels(&Tensor::stack(&(0..8).map(clip).collect::<Vec<_>>(), 0).to(device))
+    FrontEnd::new(&features, sedcoord_model::Path::Tuned(Kind::Float), device)
+        .mels(&Tensor::stack(&(0..8).map(clip).collect::<Vec<_>>(), 0).to(device))
 }
 
 #[test]
@@ -121,13 +131,18 @@ fn the_network_matches() {
 fn every_fusion_matches() {
     let (device, golden) = (device(), Golden::load("crnn"));
     let features = Golden::load("features").0["scaled"].transpose(1, 2).to(device);
-    let sequences = [Fusion::Frame, Fusion::Pool1d, Fusion::Interpolate].map(|fusion| [(fusion, 2048, 125), (fusion, 768, 1214)]);
-    for (fusion, width, steps) in [(Fusion::Global, 2048, 1), (Fusion::Global, 527, 1)].into_iter().chain(sequences.concat()) {
-        let (shape, case) = (EmbeddingShape { fusion, width, steps }, format!("{fusion:?}{width}").to_lowercase());
+    let sequences = [Fusion::Frame, Fusion::Pool1d, Fusion::Interpolate]
+        .map(|fusion| [(fusion, 2048, 125), (fusion, 768, 1214)]);
+    for (fusion, width, steps) in
+        [(Fusion::Global, 2048, 1), (Fusion::Global, 527, 1)].into_iter().chain(sequences.concat())
+    {
+        let (shape, case) =
+            (EmbeddingShape { fusion, width, steps }, format!("{fusion:?}{width}").to_lowercase());
         let network = Crnn::new(&Settings::default(), Sizes { classes: 10, embedding: Some(shape) });
         let weights = filled(&network, "golden", device);
         for path in float32_paths(device) {
-            let input = Input { features: features.shallow_clone(), embeddings: Some(embeddings(shape, 2, device)) };
+            let input =
+                Input { features: features.shallow_clone(), embeddings: Some(embeddings(shape, 2, device)) };
             golden.expect_prediction(&case, &network.predict(&weights, path, input), 5e-5);
         }
     }
@@ -139,7 +154,9 @@ fn plans(golden: &Golden, settings: &Settings) -> Vec<Plan> {
     let plan = |step: usize| {
         let mix = |group: &str| Mix {
             own: golden.number(&format!("mixup.{group}_lambda"), step),
-            partners: (0..3).map(|row| golden.0[&format!("mixup.{group}_perm")].int64_value(&[step as i64, row]) as usize).collect(),
+            partners: (0..3)
+                .map(|row| golden.0[&format!("mixup.{group}_perm")].int64_value(&[step as i64, row]) as usize)
+                .collect(),
         };
         let mixes = (golden.number("mixup.on", step) != 0.0).then(|| ["strong", "weak"].map(mix));
         Plan { examples: (0..8).collect(), mixes, ..schedule.epoch(step as u32).next().unwrap() }
@@ -155,7 +172,12 @@ fn expect_first_gradients(golden: &Golden, network: &Crnn, gradients: &Tensor) {
         }
         golden.expect(&format!("grad_norm.{name}"), &gradient.norm(), 0.0, 1e-3);
         if let Some(whole) = golden.0.get(&format!("grad.{name}")) {
-            golden.expect(&format!("grad.{name}"), &gradient, 3e-3 * whole.abs().max().double_value(&[]), 0.0);
+            golden.expect(
+                &format!("grad.{name}"),
+                &gradient,
+                3e-3 * whole.abs().max().double_value(&[]),
+                0.0,
+            );
         }
     }
 }
@@ -169,7 +191,10 @@ fn three_training_steps_match() {
 #[test]
 #[ignore = "needs ../shared"]
 fn three_training_steps_with_a_global_embedding_match() {
-    expect_training("train_global2048", Some(EmbeddingShape { fusion: Fusion::Global, width: 2048, steps: 1 }));
+    expect_training(
+        "train_global2048",
+        Some(EmbeddingShape { fusion: Fusion::Global, width: 2048, steps: 1 }),
+    );
 }
 
 fn expect_training(case: &str, embedding: Option<EmbeddingShape>) {
@@ -177,13 +202,17 @@ fn expect_training(case: &str, embedding: Option<EmbeddingShape>) {
     let mut settings = Settings::default();
     (settings.model.dropout, settings.train.batch) = (0.0, [3, 3, 2]);
     (settings.train.warmup_epochs, settings.train.ema_decay) = (4, 0.7);
-    let (network, mels) = (Crnn::new(&settings, Sizes { classes: 10, embedding }), mels(device).to(Device::Cpu));
-    let embedded = embedding.map(|shape| (embeddings(shape, 8, Device::Cpu).contiguous(), shape.aligned_size(156)));
+    let (network, mels) =
+        (Crnn::new(&settings, Sizes { classes: 10, embedding }), mels(device).to(Device::Cpu));
+    let embedded =
+        embedding.map(|shape| (embeddings(shape, 8, Device::Cpu).contiguous(), shape.aligned_size(156)));
     let tags = inputs.0["labels_weak"].unsqueeze(1).expand([-1, 156, -1], false);
     let examples = Examples {
         mels: Rows::of_values(elements(&mels), [626, 128], device),
         embeddings: embedded.as_ref().map(|(values, size)| Rows::of_values(elements(values), *size, device)),
-        targets: Tensor::cat(&[inputs.0["labels_strong"].transpose(1, 2), tags], 0).to_kind(Kind::Float).to(device),
+        targets: Tensor::cat(&[inputs.0["labels_strong"].transpose(1, 2), tags], 0)
+            .to_kind(Kind::Float)
+            .to(device),
     };
     let input = || Input {
         features: inputs.0["scaled"].transpose(1, 2).to(device),
@@ -199,17 +228,26 @@ fn expect_training(case: &str, embedding: Option<EmbeddingShape>) {
                 assert!((rate / golden.number(name, step) - 1.0).abs() < 1e-6, "{name} of step {step}");
             }
             let (weight, losses) = (plan.consistency_weight, trainer.run(&[plan]));
-            let total = losses.strong + losses.weak + weight * (losses.consistency_strong + losses.consistency_weak);
-            let terms = [losses.strong, losses.weak, losses.consistency_strong, losses.consistency_weak, total];
-            for (name, term) in ["loss_strong", "loss_weak", "cons_strong", "cons_weak", "loss_total"].into_iter().zip(terms) {
+            let total =
+                losses.strong + losses.weak + weight * (losses.consistency_strong + losses.consistency_weak);
+            let terms =
+                [losses.strong, losses.weak, losses.consistency_strong, losses.consistency_weak, total];
+            for (name, term) in
+                ["loss_strong", "loss_weak", "cons_strong", "cons_weak", "loss_total"].into_iter().zip(terms)
+            {
                 let error = (term - golden.number(name, step)).abs();
-                assert!(error <= if step == 0 { 2e-5 } else { 2e-4 }, "{path}: {name} of step {step} is off by {error}");
+                assert!(
+                    error <= if step == 0 { 2e-5 } else { 2e-4 },
+                    "{path}: {name} of step {step} is off by {error}"
+                );
             }
             if step == 0 {
                 expect_first_gradients(&golden, &network, trainer.gradients());
             }
         }
-        for (who, weights, loose) in [("student", &trainer.state().student, 0.05), ("teacher", &trainer.state().teacher, 0.15)] {
+        for (who, weights, loose) in
+            [("student", &trainer.state().student, 0.05), ("teacher", &trainer.state().teacher, 0.15)]
+        {
             let expect = |name: &str, absolute, relative| {
                 golden.expect(&format!("{who}.{name}"), &named(&network, weights, name), absolute, relative);
             };
@@ -219,7 +257,11 @@ fn expect_training(case: &str, embedding: Option<EmbeddingShape>) {
                 expect(&format!("cnn.cnn.batchnorm{block}.running_mean"), 1e-2, 0.0);
             }
             golden.expect_prediction(&format!("{who}.eval"), &network.predict(weights, path, input()), loose);
-            golden.expect_prediction(&format!("{who}.train"), &network.predict_as_in_training(weights, path, input(), 0), 2e-3);
+            golden.expect_prediction(
+                &format!("{who}.train"),
+                &network.predict_as_in_training(weights, path, input(), 0),
+                2e-3,
+            );
         }
     }
 }

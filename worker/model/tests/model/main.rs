@@ -15,7 +15,11 @@ use tch::{Device, Kind};
 
 fn device() -> Device {
     runtime::configure(2);
-    if std::env::var("SEDCOORD_TEST_DEVICE").is_ok_and(|device| device == "cuda") { Device::Cuda(0) } else { Device::Cpu }
+    if std::env::var("SEDCOORD_TEST_DEVICE").is_ok_and(|device| device == "cuda") {
+        Device::Cuda(0)
+    } else {
+        Device::Cpu
+    }
 }
 
 /// The paths whose results are exact to float32 rounding.
@@ -35,6 +39,7 @@ fn small(channels: &[usize], gru_hidden: usize, [frames, bands]: [usize; 2]) -> 
 
 /// Three classes and a small embedding, with each fusion.
 fn fused_sizes() -> [Sizes; 4] {
-    [(Fusion::Global, 1), (Fusion::Frame, 9), (Fusion::Pool1d, 9), (Fusion::Interpolate, 9)]
-        .map(|(fusion, steps)| Sizes { classes: 3, embedding: Some(EmbeddingShape { fusion, width: 21, steps }) })
+    [(Fusion::Global, 1), (Fusion::Frame, 9), (Fusion::Pool1d, 9), (Fusion::Interpolate, 9)].map(
+        |(fusion, steps)| Sizes { classes: 3, embedding: Some(EmbeddingShape { fusion, width: 21, steps }) },
+    )
 }

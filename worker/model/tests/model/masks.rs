@@ -28,7 +28,10 @@ fn bits(mask: &Mask) -> Vec<bool> {
 fn assert_rate(values: impl ExactSizeIterator<Item = bool>, expected: f64) {
     let count = values.len() as f64;
     let rate = values.filter(|&value| value).count() as f64 / count;
-    assert!((rate - expected).abs() < 5.0 * (expected * (1.0 - expected) / count).sqrt(), "{rate} for {expected}");
+    assert!(
+        (rate - expected).abs() < 5.0 * (expected * (1.0 - expected) / count).sqrt(),
+        "{rate} for {expected}"
+    );
 }
 
 #[test]
@@ -46,7 +49,9 @@ fn networks_layers_steps_rows_and_neighbours_are_independent() {
         let mask = |step, site, first| bits(&draw(step, site, first..first + ROWS, probability, device()));
         let base = mask(0, 0, 0);
         let shifted = [1, 16, 64].map(|distance| base[distance..].to_vec());
-        for other in [mask(0, TEACHER, 0), mask(0, 1, 0), mask(1, 0, 0), mask(0, 0, 1)].into_iter().chain(shifted) {
+        for other in
+            [mask(0, TEACHER, 0), mask(0, 1, 0), mask(1, 0, 0), mask(0, 0, 1)].into_iter().chain(shifted)
+        {
             let agreement = probability * probability + (1.0 - probability) * (1.0 - probability);
             assert_rate(base.iter().zip(other).map(|(&a, b)| a == b), agreement);
         }
@@ -66,16 +71,21 @@ fn the_step_gives_each_network_and_each_step_other_masks() {
     for path in [Path::Plain, Path::choose(Precision::Auto, device)] {
         let losses = |dropout| {
             let mut settings = small(&[8, 8], 8, [20, 8]);
-            (settings.train.batch, settings.train.steps_per_epoch, settings.train.lr) = ([1, 1, 1], Some(3), 0.0);
+            (settings.train.batch, settings.train.steps_per_epoch, settings.train.lr) =
+                ([1, 1, 1], Some(3), 0.0);
             (settings.model.dropout, settings.augment.mixup) = (dropout, Mixup::Off);
             let (network, random) = (Crnn::new(&settings, 2), RandomExamples::new(&settings, 2, 3));
             let examples = random.on(device);
-            let mut trainer = Trainer::new(&network, &settings, path, State::start(&network, 0, device), &examples, &Alone);
+            let mut trainer =
+                Trainer::new(&network, &settings, path, State::start(&network, 0, device), &examples, &Alone);
             Schedule::new(&settings, 0, [1; 3]).epoch(0).map(|plan| trainer.run(&[plan])).collect::<Vec<_>>()
         };
         let (without, with) = (losses(0.0), losses(0.5));
         assert!(without.iter().all(|losses| losses.consistency_strong < 1e-8), "{path}: {without:?}");
         assert!(with.iter().all(|losses| losses.consistency_strong > 1e-4), "{path}: {with:?}");
-        assert!((without[1].strong - without[2].strong).abs() < 1e-5 && (with[1].strong - with[2].strong).abs() > 1e-4);
+        assert!(
+            (without[1].strong - without[2].strong).abs() < 1e-5
+                && (with[1].strong - with[2].strong).abs() > 1e-4
+        );
     }
 }

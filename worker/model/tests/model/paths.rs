@@ -22,7 +22,8 @@ pub fn assert_tuned_agrees(settings: &Settings, sizes: impl Into<Sizes> + Copy) 
 #[test]
 fn the_recipe_passes_the_self_check() {
     let device = device();
-    let difference = self_check::run(&Settings::default(), 10, Path::choose(Precision::Auto, device), device).unwrap();
+    let difference =
+        self_check::run(&Settings::default(), 10, Path::choose(Precision::Auto, device), device).unwrap();
     println!("{difference:?}");
 }
 
@@ -54,9 +55,16 @@ fn a_batch_without_weak_or_unlabeled_rows_agrees() {
 #[test]
 fn random_networks_agree() {
     for case in 0..6 {
-        let draw = |name: &str, index: usize, range: usize| Key(case).named(name).at(index as u64).0 as usize % range;
-        let channels: Vec<usize> = (0..1 + draw("blocks", 0, 4)).map(|block| 4 + draw("channels", block, 60)).collect();
-        let mut settings = small(&channels, 4 + 2 * draw("hidden", 0, 20), [30 + draw("frames", 0, 40), 9 + draw("bands", 0, 40)]);
+        let draw = |name: &str, index: usize, range: usize| {
+            Key(case).named(name).at(index as u64).0 as usize % range
+        };
+        let channels: Vec<usize> =
+            (0..1 + draw("blocks", 0, 4)).map(|block| 4 + draw("channels", block, 60)).collect();
+        let mut settings = small(
+            &channels,
+            4 + 2 * draw("hidden", 0, 20),
+            [30 + draw("frames", 0, 40), 9 + draw("bands", 0, 40)],
+        );
         settings.model.gru_layers = 1 + draw("layers", 0, 3);
         settings.model.dropout = draw("dropout", 0, 6) as f64 / 10.0;
         assert_tuned_agrees(&settings, 2 + draw("classes", 0, 9));
@@ -75,7 +83,8 @@ fn the_comparison_notices_other_masks() {
 #[test]
 fn the_plain_path_gives_a_cpus_results_on_this_device() {
     let settings = small(&[16, 32, 64], 32, [61, 32]);
-    let [here, on_cpu] = [device(), Device::Cpu].map(|device| Results::of(&settings, 10, Path::Plain, device));
+    let [here, on_cpu] =
+        [device(), Device::Cpu].map(|device| Results::of(&settings, 10, Path::Plain, device));
     let difference = here.difference_from(&on_cpu);
     assert!(difference.relative <= tolerance(Path::Plain), "{difference:?}");
 }
@@ -84,7 +93,9 @@ fn the_plain_path_gives_a_cpus_results_on_this_device() {
 fn the_front_ends_agree() {
     let device = device();
     tch::manual_seed(3);
-    for (n_fft, hop, n_mels) in [(2048, 256, 128), (1024, 333, 64), (256, 64, 200), (4096, 1024, 7), (400, 160, 40)] {
+    for (n_fft, hop, n_mels) in
+        [(2048, 256, 128), (1024, 333, 64), (256, 64, 200), (4096, 1024, 7), (400, 160, 40)]
+    {
         let features = Features { clip_seconds: 0.73, n_fft, hop, n_mels, ..Features::default() };
         let waveforms = Tensor::randn([3, features.samples() as i64], (Kind::Float, Device::Cpu));
         let expected = FrontEnd::new(&features, Path::Plain, Device::Cpu).mels(&waveforms);
@@ -102,7 +113,8 @@ fn a_clip_scores_the_same_alone_as_in_a_batch() {
     let (weights, examples) = (network.start(1, device), random.on(device));
     let mels = examples.mels.select(&Tensor::arange(7, (Kind::Int64, examples.mels.index_device())));
     let path = Path::choose(Precision::Auto, device);
-    let [batch, alone] = [mels.shallow_clone(), mels.narrow(0, 6, 1)].map(|mels| network.predict(&weights, path, &scaled(&mels)));
+    let [batch, alone] = [mels.shallow_clone(), mels.narrow(0, 6, 1)]
+        .map(|mels| network.predict(&weights, path, &scaled(&mels)));
     let limit = if path == Path::Tuned(Kind::BFloat16) { 2e-3 } else { 1e-6 };
     assert!(batch.strong.get(6).allclose(&alone.strong.get(0), 0.0, limit, false));
 }
@@ -112,9 +124,11 @@ fn a_diverging_job_shows_in_its_losses_without_a_crash() {
     let (device, mut settings) = (device(), small(&[8, 8], 8, [20, 8]));
     (settings.train.lr, settings.train.warmup_epochs, settings.train.steps_per_epoch) = (1e30, 0, Some(6));
     let (network, random) = (Crnn::new(&settings, 2), RandomExamples::new(&settings, 2, 9));
-    let (examples, plans) = (random.on(device), Schedule::new(&settings, 0, [3; 3]).epoch(0).collect::<Vec<_>>());
+    let (examples, plans) =
+        (random.on(device), Schedule::new(&settings, 0, [3; 3]).epoch(0).collect::<Vec<_>>());
     for path in [Path::Plain, Path::choose(Precision::Auto, device)] {
-        let mut trainer = Trainer::new(&network, &settings, path, State::start(&network, 0, device), &examples, &Alone);
+        let mut trainer =
+            Trainer::new(&network, &settings, path, State::start(&network, 0, device), &examples, &Alone);
         assert!(trainer.run(&plans).consistency_strong.is_nan(), "{path}");
     }
 }
@@ -123,10 +137,17 @@ fn a_diverging_job_shows_in_its_losses_without_a_crash() {
 fn the_recipes_network_has_its_published_size() {
     let network = Crnn::new(&Settings::default(), 10);
     let weights = network.start(0, Device::Cpu);
-    assert_eq!(network.named_parameters(&weights.parameters).map(|(_, tensor)| tensor.numel()).sum::<usize>(), 1_112_420);
+    assert_eq!(
+        network.named_parameters(&weights.parameters).map(|(_, tensor)| tensor.numel()).sum::<usize>(),
+        1_112_420
+    );
     // The recipe's README gives 930.9 million, counting the element-wise layers too.
     assert!((910_000_000..930_902_000).contains(&network.macs()), "{}", network.macs());
-    for (name, bound) in [("cnn.cnn.conv1.weight", 1.0 / 12.0), ("rnn.rnn.weight_ih_l1", 128f64.powf(-0.5)), ("dense.weight", 1.0 / 16.0)] {
+    for (name, bound) in [
+        ("cnn.cnn.conv1.weight", 1.0 / 12.0),
+        ("rnn.rnn.weight_ih_l1", 128f64.powf(-0.5)),
+        ("dense.weight", 1.0 / 16.0),
+    ] {
         let (_, tensor) = network.named(&weights).find(|(other, _)| *other == name).unwrap();
         let (largest, deviation) = (tensor.abs().max().double_value(&[]), tensor.std(true).double_value(&[]));
         assert!(largest <= bound && (deviation * 3f64.sqrt() / bound - 1.0).abs() < 0.03, "{name}");

@@ -16,7 +16,8 @@ use crate::{device, float32_paths, fused_sizes, small};
 fn on_ranks<T: Send>(backend: Backend, world: usize, work: impl Fn(Group) -> T + Sync) -> Vec<T> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let host = listener.local_addr().unwrap();
-    let members = [Rendezvous::Host(listener)].into_iter().chain((1..world).map(|rank| Rendezvous::Guest(rank, host)));
+    let members =
+        [Rendezvous::Host(listener)].into_iter().chain((1..world).map(|rank| Rendezvous::Guest(rank, host)));
     let run = &|rendezvous| {
         device();
         work(Group::join(backend, rendezvous, world, host.ip(), Duration::from_secs(120)))
@@ -33,14 +34,20 @@ struct Stepped(Losses, Tensor, Tensor);
 /// One step with dropout and mixup, on each path, with and without each fusion. Three ranks do not divide its batch.
 fn steps(paths: &[Path], collective: &dyn Collective) -> Vec<Stepped> {
     let (device, mut settings) = (device(), small(&[6, 20], 10, [33, 12]));
-    (settings.augment.mixup_probability, settings.augment.mixup_alpha, settings.train.warmup_epochs) = (1.0, 2.0, 0);
+    (settings.augment.mixup_probability, settings.augment.mixup_alpha, settings.train.warmup_epochs) =
+        (1.0, 2.0, 0);
     (settings.train.batch, settings.augment.mixup_embeddings) = ([3, 2, 3], true);
     let step = |path, sizes: Sizes| {
         let (network, random) = (Crnn::new(&settings, sizes), RandomExamples::new(&settings, sizes, 12));
         let examples = random.on(device);
-        let mut trainer = Trainer::new(&network, &settings, path, State::start(&network, 0, device), &examples, collective);
+        let mut trainer =
+            Trainer::new(&network, &settings, path, State::start(&network, 0, device), &examples, collective);
         let losses = trainer.run(&[Schedule::new(&settings, 0, [4; 3]).epoch(0).next().unwrap()]);
-        Stepped(losses, trainer.gradients().to(Device::Cpu).copy(), trainer.state().student.statistics.to(Device::Cpu).copy())
+        Stepped(
+            losses,
+            trainer.gradients().to(Device::Cpu).copy(),
+            trainer.state().student.statistics.to(Device::Cpu).copy(),
+        )
     };
     let networks = || fused_sizes().into_iter().chain([3.into()]);
     paths.iter().flat_map(|&path| networks().map(move |sizes| step(path, sizes))).collect()
@@ -54,13 +61,23 @@ fn assert_ranks_agree(backend: Backend, worlds: &[usize], paths: &[Path], roundi
         for (case, Stepped(losses, gradients, statistics)) in alone.iter().enumerate() {
             let Stepped(split, split_gradients, split_statistics) = &ranks[0][case];
             let close = |split: f64, alone: f64, times: f64| (split / alone - 1.0).abs() < times * rounding;
-            assert!(close(split.strong, losses.strong, 0.1) && close(split.weak, losses.weak, 0.1), "{split:?}, {losses:?}");
-            assert!(close(split.consistency_strong, losses.consistency_strong, 10.0), "{split:?}, {losses:?}");
+            assert!(
+                close(split.strong, losses.strong, 0.1) && close(split.weak, losses.weak, 0.1),
+                "{split:?}, {losses:?}"
+            );
+            assert!(
+                close(split.consistency_strong, losses.consistency_strong, 10.0),
+                "{split:?}, {losses:?}"
+            );
             let error = ((split_gradients - gradients).norm() / gradients.norm()).double_value(&[]);
             assert!(error < rounding, "case {case} on {world} ranks is off by {error}");
             assert!(split_statistics.allclose(statistics, rounding, 0.1 * rounding, false));
             // Ranks that differed by a bit would drift apart.
-            assert!(ranks.iter().all(|rank| rank[case].1.equal(split_gradients) && rank[case].2.equal(split_statistics)));
+            assert!(
+                ranks
+                    .iter()
+                    .all(|rank| rank[case].1.equal(split_gradients) && rank[case].2.equal(split_statistics))
+            );
         }
     }
 }

@@ -70,13 +70,19 @@ pub fn sigmoid(x: f32) -> f32 {
     // Adding this leaves the nearest integer, plus the exponent's bias, in the lowest bits.
     const ROUNDER: f32 = 12_582_912.0 + 127.0;
     // 2^f on [-1/2, 1/2], from the highest power down.
-    const SERIES: [f32; 6] = [1.339_086_3e-3, 9.676_032e-3, 5.550_357e-2, 0.240_221_07, std::f32::consts::LN_2, 1.0];
+    const SERIES: [f32; 6] =
+        [1.339_086_3e-3, 9.676_032e-3, 5.550_357e-2, 0.240_221_07, std::f32::consts::LN_2, 1.0];
     // The bound keeps products with the result clear of the slow subnormal numbers.
     let power = (x * -std::f32::consts::LOG2_E).clamp(-60.0, 60.0);
     let rounded = power + ROUNDER;
     let fraction = power - (rounded - ROUNDER);
     let [a, b, c, d, e, f] = SERIES;
-    let series = a.mul_add(fraction, b).mul_add(fraction, c).mul_add(fraction, d).mul_add(fraction, e).mul_add(fraction, f);
+    let series = a
+        .mul_add(fraction, b)
+        .mul_add(fraction, c)
+        .mul_add(fraction, d)
+        .mul_add(fraction, e)
+        .mul_add(fraction, f);
     1.0 / series.mul_add(f32::from_bits(rounded.to_bits() << 23), 1.0)
 }
 
@@ -102,7 +108,9 @@ mod tests {
     #[test]
     fn narrowing_agrees_with_the_half_crate() {
         let values = (0..100_000).map(|index| f32::from_bits(crate::random::Key(1).at(index).0 as u32));
-        for value in values.filter(|value| !value.is_nan()).chain([f32::from_bits(0x3F80_8000), f32::INFINITY]) {
+        for value in
+            values.filter(|value| !value.is_nan()).chain([f32::from_bits(0x3F80_8000), f32::INFINITY])
+        {
             assert_eq!(bf16::narrow(value), bf16::from_f32(value));
         }
         assert!(bf16::narrow(f32::NAN).is_nan() && bf16::narrow(-f32::NAN).is_nan());

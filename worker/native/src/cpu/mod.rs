@@ -22,7 +22,8 @@ fn for_each<Body: Fn(usize) + Sync>(count: usize, body: Body) {
         unsafe { (*body.cast::<Body>())(index as usize) }
     }
     // SAFETY: `call` matches the context, which may be shared between threads.
-    unsafe { shim::sedcoord_parallel_for(count as i64, call::<Body>, std::ptr::from_ref(&body).cast()) }.check();
+    unsafe { shim::sedcoord_parallel_for(count as i64, call::<Body>, std::ptr::from_ref(&body).cast()) }
+        .check();
 }
 
 /// Like [`for_each`], collecting the results in order.

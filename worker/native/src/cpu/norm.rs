@@ -30,16 +30,25 @@ impl Norm {
     /// `args` must be valid for `shape`, here and below.
     pub unsafe fn new(shape: Shape, args: &Args) -> Norm {
         // SAFETY: by the caller's promise.
-        let [bias, running_mean, running_var, norm_weight, norm_bias] =
-            [args.convolution_bias, args.running_mean, args.running_var, args.weights.norm_weight, args.weights.norm_bias]
-                .map(|start| unsafe { view::<f32>(start, 0, shape.channels) });
+        let [bias, running_mean, running_var, norm_weight, norm_bias] = [
+            args.convolution_bias,
+            args.running_mean,
+            args.running_var,
+            args.weights.norm_weight,
+            args.weights.norm_bias,
+        ]
+        .map(|start| unsafe { view::<f32>(start, 0, shape.channels) });
         let (mean, variance) = if args.sums.is_null() {
             (per_channel(shape, |c| running_mean[c] - bias[c]), per_channel(shape, |c| running_var[c]))
         } else {
             // SAFETY: by the caller's promise.
-            let (sums, squares) = unsafe { view::<f64>(args.sums, 0, 2 * shape.padded()) }.split_at(shape.padded());
+            let (sums, squares) =
+                unsafe { view::<f64>(args.sums, 0, 2 * shape.padded()) }.split_at(shape.padded());
             let variance = |c: usize| (squares[c] / args.count - (sums[c] / args.count).powi(2)).max(0.0);
-            (per_channel(shape, |c| (sums[c] / args.count) as f32), per_channel(shape, |c| variance(c) as f32))
+            (
+                per_channel(shape, |c| (sums[c] / args.count) as f32),
+                per_channel(shape, |c| variance(c) as f32),
+            )
         };
         let inverse_deviation = per_channel(shape, |c| (variance[c] + args.eps).sqrt().recip());
         let scale = per_channel(shape, |c| norm_weight[c] * inverse_deviation[c]);
@@ -52,7 +61,8 @@ impl Norm {
         let correction = (args.count / (args.count - 1.0).max(1.0)) as f32;
         // SAFETY: by the caller's promise.
         let ([mean, variance], bias) = unsafe {
-            let running = [args.running_mean, args.running_var].map(|start| view_mut::<f32>(start, 0, shape.channels));
+            let running =
+                [args.running_mean, args.running_var].map(|start| view_mut::<f32>(start, 0, shape.channels));
             (running, view::<f32>(args.convolution_bias, 0, shape.channels))
         };
         for channel in 0..shape.channels {
@@ -65,7 +75,8 @@ impl Norm {
         // SAFETY: by the caller's promise.
         let sums = unsafe { view::<f64>(args.grad_sums, 0, 2 * shape.padded()) };
         let mean = |index: usize| (sums[index] / args.count) as f32;
-        let of_source = per_channel(shape, |c| -self.scale[c] * self.inverse_deviation[c] * mean(shape.padded() + c));
+        let of_source =
+            per_channel(shape, |c| -self.scale[c] * self.inverse_deviation[c] * mean(shape.padded() + c));
         let constant = per_channel(shape, |c| -self.scale[c] * mean(c) - of_source[c] * self.mean[c]);
         NormBackward { of_grad: self.scale.clone(), of_source, constant }
     }

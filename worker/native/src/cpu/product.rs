@@ -73,7 +73,12 @@ impl Product<'_> {
 
     /// Computes as many whole blocks as fit from `row` down, and returns the first row left.
     #[inline(always)]
-    fn blocks<S: Simd, const ROWS: usize, const VECTORS: usize>(&mut self, simd: S, mut row: usize, column: usize) -> usize {
+    fn blocks<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        &mut self,
+        simd: S,
+        mut row: usize,
+        column: usize,
+    ) -> usize {
         let Left { values, row_stride, column_stride } = self.left;
         while row + ROWS <= self.rows {
             let mut sums = [[simd.splat_f32s(0.0); VECTORS]; ROWS];
@@ -91,7 +96,8 @@ impl Product<'_> {
                     }
                 }
                 for (offset, sums) in sums.into_iter().enumerate() {
-                    let target = self.sum.as_mut_ptr().add((row + offset) * self.width + column).cast::<S::f32s>();
+                    let target =
+                        self.sum.as_mut_ptr().add((row + offset) * self.width + column).cast::<S::f32s>();
                     for (vector, sum) in sums.into_iter().enumerate() {
                         let target = target.add(vector);
                         target.write_unaligned(simd.add_f32s(target.read_unaligned(), sum));
@@ -111,14 +117,19 @@ mod tests {
 
     #[test]
     fn agrees_with_three_loops_at_every_remainder() {
-        let random = |seed, len| (0..len as u64).map(|i| Key(seed).at(i).uniform() as f32).collect::<Vec<_>>();
+        let random =
+            |seed, len| (0..len as u64).map(|i| Key(seed).at(i).uniform() as f32).collect::<Vec<_>>();
         for (rows, depth, width) in (1..=17).flat_map(|rows| [(rows, 9, 16), (rows, 33, 48)]) {
-            let (left, right, start) = (random(1, rows * depth), random(2, depth * width), random(3, rows * width));
+            let (left, right, start) =
+                (random(1, rows * depth), random(2, depth * width), random(3, rows * width));
             for left in [Left::by_rows(&left, depth), Left::by_columns(&left, rows)] {
                 let mut sum = start.clone();
                 add_product(&mut sum, left, &right, width);
                 for (index, (sum, start)) in sum.iter().zip(&start).enumerate() {
-                    let term = |k| left.values[index / width * left.row_stride + k * left.column_stride] * right[k * width + index % width];
+                    let term = |k| {
+                        left.values[index / width * left.row_stride + k * left.column_stride]
+                            * right[k * width + index % width]
+                    };
                     assert!((sum - start - (0..depth).map(term).sum::<f32>()).abs() < 1e-4);
                 }
             }

@@ -25,7 +25,12 @@ impl<'a> Task<'a> {
 
     fn new(args: &'a Args, hidden: usize, index: usize) -> Self {
         let start = index / 2 * ROWS_PER_TASK;
-        Task { args, hidden, direction: index % 2, rows: start..(start + ROWS_PER_TASK).min(args.rows as usize) }
+        Task {
+            args,
+            hidden,
+            direction: index % 2,
+            rows: start..(start + ROWS_PER_TASK).min(args.rows as usize),
+        }
     }
 
     fn frame(&self, row: usize, step: usize) -> usize {
@@ -34,13 +39,23 @@ impl<'a> Task<'a> {
     }
 
     /// A step's `N` vectors in a tensor laid out `[rows, frames, direction, N, hidden]`.
-    unsafe fn interleaved<const N: usize>(&self, start: *mut impl Sized, row: usize, step: usize) -> [&'a mut [f32]; N] {
+    unsafe fn interleaved<const N: usize>(
+        &self,
+        start: *mut impl Sized,
+        row: usize,
+        step: usize,
+    ) -> [&'a mut [f32]; N] {
         // SAFETY: by the caller's promise.
         unsafe { self.vectors(start, 2 * self.frame(row, step) + self.direction) }
     }
 
     /// A step's `N` vectors in a tensor laid out `[direction, rows, frames, N, hidden]`.
-    unsafe fn directed<const N: usize>(&self, start: *mut impl Sized, row: usize, step: usize) -> [&'a mut [f32]; N] {
+    unsafe fn directed<const N: usize>(
+        &self,
+        start: *mut impl Sized,
+        row: usize,
+        step: usize,
+    ) -> [&'a mut [f32]; N] {
         let frames = self.args.rows as usize * self.args.frames as usize;
         // SAFETY: by the caller's promise.
         unsafe { self.vectors(start, self.direction * frames + self.frame(row, step)) }
@@ -49,7 +64,9 @@ impl<'a> Task<'a> {
     #[inline(always)]
     unsafe fn vectors<const N: usize>(&self, start: *mut impl Sized, index: usize) -> [&'a mut [f32]; N] {
         // SAFETY: by the caller's promise.
-        std::array::from_fn(|vector| unsafe { view_mut(start, (index * N + vector) * self.hidden, self.hidden) })
+        std::array::from_fn(|vector| unsafe {
+            view_mut(start, (index * N + vector) * self.hidden, self.hidden)
+        })
     }
 }
 
@@ -70,14 +87,17 @@ pub unsafe fn forward(hidden: usize, args: &Args) {
     for_each(Task::count(&args), |index| {
         let task = Task::new(&args, hidden, index);
         // SAFETY: by the caller's promise.
-        let [input_bias, hidden_bias] =
-            [args.input_bias, args.hidden_bias].map(|start| unsafe { view::<f32>(start, task.direction * gates, gates) });
-        let (mut states, mut products) = (vec![0.0; task.rows.len() * hidden], vec![0.0; task.rows.len() * width]);
+        let [input_bias, hidden_bias] = [args.input_bias, args.hidden_bias]
+            .map(|start| unsafe { view::<f32>(start, task.direction * gates, gates) });
+        let (mut states, mut products) =
+            (vec![0.0; task.rows.len() * hidden], vec![0.0; task.rows.len() * width]);
         let mut untraced = vec![0.0f32; 4 * hidden];
         for step in 0..args.frames as usize {
             products.chunks_mut(width).for_each(|product| product[..gates].copy_from_slice(hidden_bias));
             add_product(&mut products, Left::by_rows(&states, hidden), &transposed[task.direction], width);
-            for ((row, state), product) in task.rows.clone().zip(states.chunks_mut(hidden)).zip(products.chunks(width)) {
+            for ((row, state), product) in
+                task.rows.clone().zip(states.chunks_mut(hidden)).zip(products.chunks(width))
+            {
                 // SAFETY: these vectors are this task's alone.
                 let (input, [output], saved) = unsafe {
                     let saved = if args.gates.is_null() {
@@ -86,7 +106,11 @@ pub unsafe fn forward(hidden: usize, args: &Args) {
                         task.directed::<1>(args.previous, row, step)[0].copy_from_slice(state);
                         task.directed(args.gates, row, step)
                     };
-                    (task.interleaved::<3>(args.projected, row, step), task.interleaved(args.output, row, step), saved)
+                    (
+                        task.interleaved::<3>(args.projected, row, step),
+                        task.interleaved(args.output, row, step),
+                        saved,
+                    )
                 };
                 let (bias, product) = (thirds(input_bias, hidden), thirds(product, hidden));
                 let [reset, update, candidate, of_state] = saved;
@@ -94,7 +118,9 @@ pub unsafe fn forward(hidden: usize, args: &Args) {
                     #[inline(always)]
                     || {
                         for (gate, values) in [&mut *reset, &mut *update].into_iter().enumerate() {
-                            for (((value, input), bias), product) in values.iter_mut().zip(&*input[gate]).zip(bias[gate]).zip(product[gate]) {
+                            for (((value, input), bias), product) in
+                                values.iter_mut().zip(&*input[gate]).zip(bias[gate]).zip(product[gate])
+                            {
                                 *value = sigmoid(input + bias + product);
                             }
                         }
@@ -126,10 +152,12 @@ pub unsafe fn backward(hidden: usize, args: &Args) {
     });
     let bias_grads = map(Task::count(&args), |index| {
         let task = Task::new(&args, hidden, index);
-        let (mut grad_states, mut grad_products) = (vec![0.0; task.rows.len() * width], vec![0.0; task.rows.len() * gates]);
+        let (mut grad_states, mut grad_products) =
+            (vec![0.0; task.rows.len() * width], vec![0.0; task.rows.len() * gates]);
         let mut bias_grads = [vec![0.0; gates], vec![0.0; gates]];
         for step in (0..args.frames as usize).rev() {
-            let rows = task.rows.clone().zip(grad_states.chunks_mut(width)).zip(grad_products.chunks_mut(gates));
+            let rows =
+                task.rows.clone().zip(grad_states.chunks_mut(width)).zip(grad_products.chunks_mut(gates));
             for ((row, grad_state), grad_product) in rows {
                 // SAFETY: these vectors are this task's alone.
                 let (saved, [previous], [grad_output], mut of_input, mut of_hidden) = unsafe {
@@ -144,21 +172,31 @@ pub unsafe fn backward(hidden: usize, args: &Args) {
                 let [reset, update, candidate, of_state] = saved.map(|values| &values[..hidden]);
                 for unit in 0..hidden {
                     let total = grad_state[unit] + grad_output[unit];
-                    let of_candidate = total * (1.0 - update[unit]) * (1.0 - candidate[unit] * candidate[unit]);
+                    let of_candidate =
+                        total * (1.0 - update[unit]) * (1.0 - candidate[unit] * candidate[unit]);
                     of_input[0][unit] = of_candidate * of_state[unit] * reset[unit] * (1.0 - reset[unit]);
-                    of_input[1][unit] = total * (previous[unit] - candidate[unit]) * update[unit] * (1.0 - update[unit]);
+                    of_input[1][unit] =
+                        total * (previous[unit] - candidate[unit]) * update[unit] * (1.0 - update[unit]);
                     of_input[2][unit] = of_candidate;
                     of_hidden[2][unit] = of_candidate * reset[unit];
                     grad_state[unit] = total * update[unit];
                 }
                 of_hidden[0].copy_from_slice(of_input[0]);
                 of_hidden[1].copy_from_slice(of_input[1]);
-                grad_product.chunks_mut(hidden).zip(&of_hidden).for_each(|(grad, values)| grad.copy_from_slice(values));
+                grad_product
+                    .chunks_mut(hidden)
+                    .zip(&of_hidden)
+                    .for_each(|(grad, values)| grad.copy_from_slice(values));
                 for (totals, grads) in bias_grads.iter_mut().zip([&mut of_input, &mut of_hidden]) {
                     totals.chunks_mut(hidden).zip(grads).for_each(|(totals, grads)| add(totals, grads));
                 }
             }
-            add_product(&mut grad_states, Left::by_rows(&grad_products, gates), &weights[task.direction], width);
+            add_product(
+                &mut grad_states,
+                Left::by_rows(&grad_products, gates),
+                &weights[task.direction],
+                width,
+            );
         }
         (task.direction, bias_grads)
     });

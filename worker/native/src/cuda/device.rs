@@ -40,7 +40,8 @@ fn attribute(attribute: CUdevice_attribute) -> u32 {
 
 /// The compute capability without its dot: 90 for Hopper.
 pub(super) fn architecture() -> u32 {
-    10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+    10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+        + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
 }
 
 pub(super) fn multiprocessors() -> u32 {

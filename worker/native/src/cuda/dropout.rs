@@ -18,12 +18,18 @@ pub struct Args {
 }
 
 pub(super) fn program() -> Program {
-    Program { name: c"dropout.cu", source: include_str!("dropout.cu"), defines: vec![("PLACES", PLACES as usize)] }
+    Program {
+        name: c"dropout.cu",
+        source: include_str!("dropout.cu"),
+        defines: vec![("PLACES", PLACES as usize)],
+    }
 }
 
 /// # Safety
 /// `key` must be a word on the GPU, and `bits` must have room there for `rows × words`.
 pub unsafe fn draw(args: &Args) {
     // SAFETY: by the caller's promise.
-    unsafe { program().kernel(c"draw", THREADS).launch([args.words.div_ceil(THREADS as u32), args.rows], args) }
+    unsafe {
+        program().kernel(c"draw", THREADS).launch([args.words.div_ceil(THREADS as u32), args.rows], args)
+    }
 }

@@ -48,7 +48,8 @@ pub unsafe fn run(stage: Stage, shape: Shape, args: &Args) {
     assert!(positions < 1 << 30, "a batch of {positions} positions is past the kernels' 32-bit indices");
     let teams = teams_per_block(shape);
     let kernel = program(shape).kernel(name, 32 * warps_per_team(shape) * teams);
-    let windows = args.rows as usize * shape.time.div_ceil(shape.pool_time) * shape.mel.div_ceil(shape.pool_mel);
+    let windows =
+        args.rows as usize * shape.time.div_ceil(shape.pool_time) * shape.mel.div_ceil(shape.pool_mel);
     let blocks = match stage {
         Stage::Finish if shape.recomputed => 1,
         _ => kernel.resident_blocks.min(windows.div_ceil(TILE_POSITIONS * teams * MIN_TILES) as u32),

@@ -32,12 +32,6 @@ thread_local! {
     static KERNELS: RefCell<HashMap<(sys::CUmodule, &'static CStr), Kernel>> = RefCell::default();
 }
 
-#[cfg(test)]
-pub(super) fn nvrtc_is_present() -> bool {
-    // SAFETY: only tries to open the library.
-    unsafe { nvrtc_sys::is_culib_present() }
-}
-
 impl Program {
     /// Machine code for a compute capability, which needs no GPU.
     pub fn compile(&self, architecture: u32) -> Vec<u8> {
@@ -49,12 +43,18 @@ impl Program {
         unsafe {
             if nvrtc::compile_program(program, &options).is_err() {
                 let log = nvrtc::get_program_log(program).expect("NVRTC keeps a log");
-                panic!("compiling {:?} with {options:?}: {}", self.name, CStr::from_ptr(log.as_ptr()).to_string_lossy());
+                panic!(
+                    "compiling {:?} with {options:?}: {}",
+                    self.name,
+                    CStr::from_ptr(log.as_ptr()).to_string_lossy()
+                );
             }
             let mut size = 0;
             nvrtc_sys::nvrtcGetCUBINSize(program, &mut size).result().expect("NVRTC made a binary");
             let mut cubin = vec![0u8; size];
-            nvrtc_sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast()).result().expect("NVRTC made a binary");
+            nvrtc_sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast())
+                .result()
+                .expect("NVRTC made a binary");
             nvrtc::destroy_program(program).expect("NVRTC frees a program");
             cubin
         }
@@ -66,18 +66,28 @@ impl Program {
             *modules.entry((self.name, self.defines.clone())).or_insert_with(|| {
                 let cubin = self.compile(device::architecture());
                 // SAFETY: `cubin` is a whole image, which the driver copies.
-                unsafe { driver::module::load_data(cubin.as_ptr().cast()) }.expect("the GPU loads our kernels")
+                unsafe { driver::module::load_data(cubin.as_ptr().cast()) }
+                    .expect("the GPU loads our kernels")
             })
         });
         KERNELS.with_borrow_mut(|kernels| {
             *kernels.entry((module, name)).or_insert_with(|| {
                 // SAFETY: modules are never unloaded.
                 let (function, per_multiprocessor) = unsafe {
-                    let function = driver::module::get_function(module, name.into()).expect("the kernel exists");
-                    (function, driver::occupancy::max_active_block_per_multiprocessor(function, threads as i32, 0))
+                    let function =
+                        driver::module::get_function(module, name.into()).expect("the kernel exists");
+                    (
+                        function,
+                        driver::occupancy::max_active_block_per_multiprocessor(function, threads as i32, 0),
+                    )
                 };
-                let per_multiprocessor = per_multiprocessor.expect("the driver knows the kernel's occupancy") as u32;
-                Kernel { function, threads: threads as u32, resident_blocks: per_multiprocessor * device::multiprocessors() }
+                let per_multiprocessor =
+                    per_multiprocessor.expect("the driver knows the kernel's occupancy") as u32;
+                Kernel {
+                    function,
+                    threads: threads as u32,
+                    resident_blocks: per_multiprocessor * device::multiprocessors(),
+                }
             })
         })
     }
@@ -92,7 +102,9 @@ impl Kernel {
         let (grid, block) = ((blocks[0], blocks[1], 1), (self.threads, 1, 1));
         let mut parameters = [std::ptr::from_ref(args).cast_mut().cast()];
         // SAFETY: by the caller's promise.
-        unsafe { driver::launch_kernel(self.function, grid, block, 0, stream::current().1.cast(), &mut parameters) }
-            .expect("launching a CUDA kernel");
+        unsafe {
+            driver::launch_kernel(self.function, grid, block, 0, stream::current().1.cast(), &mut parameters)
+        }
+        .expect("launching a CUDA kernel");
     }
 }

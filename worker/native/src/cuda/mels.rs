@@ -44,14 +44,21 @@ impl FusedMels {
         let bands = filter_bank.len() / bins;
         let span = |band| {
             let used = |bin: &usize| filter_bank[bin * bands + band] != 0.0;
-            (0..bins).find(used).zip((0..bins).rfind(used)).map_or([0, 0], |(first, last)| [first, last + 1 - first])
+            (0..bins)
+                .find(used)
+                .zip((0..bins).rfind(used))
+                .map_or([0, 0], |(first, last)| [first, last + 1 - first])
         };
         let spans: Vec<[usize; 2]> = (0..bands).map(span).collect();
         let widest = spans.iter().map(|[_, len]| *len).fold(1, usize::max);
-        let weight = |index: usize| filter_bank.get(index + spans[index % bands][0] * bands).copied().unwrap_or(0.0);
+        let weight =
+            |index: usize| filter_bank.get(index + spans[index % bands][0] * bands).copied().unwrap_or(0.0);
         Some(FusedMels {
             window: Tensor::from_slice(window).to(device),
-            spans: Tensor::from_slice(&spans.as_flattened().iter().map(|&bin| bin as i32).collect::<Vec<_>>()).to(device),
+            spans: Tensor::from_slice(
+                &spans.as_flattened().iter().map(|&bin| bin as i32).collect::<Vec<_>>(),
+            )
+            .to(device),
             weights: Tensor::from_slice(&(0..widest * bands).map(weight).collect::<Vec<_>>()).to(device),
             hop,
         })

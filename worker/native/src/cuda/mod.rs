@@ -14,17 +14,14 @@ pub use device::{Gpu, free_bytes, gpus, peak_bytes};
 pub use mels::FusedMels;
 pub use stream::{Graph, Stream};
 
-#[cfg(test)]
+// NVRTC needs no GPU, but a CPU-only libtorch does not bring it.
+#[cfg(all(test, with_cuda))]
 mod tests {
     use super::*;
     use crate::gate::Shape;
 
-    /// NVRTC needs no GPU, but a CPU-only libtorch does not bring it.
     #[test]
     fn every_kernel_compiles_for_ampere_and_hopper() {
-        if !tch::utils::has_cuda() && !kernel::nvrtc_is_present() {
-            return;
-        }
         let block = |channels, [pool_time, pool_mel]: [usize; 2], recomputed| {
             gate::program(Shape { time: 157, mel: 33, channels, pool_time, pool_mel, recomputed })
         };

@@ -28,7 +28,13 @@ impl<'a> Epochs<'a> {
     /// `done` of the `total` epochs have been trained.
     pub fn new(trainer: Trainer<'a>, ranks: &'a Ranks, schedule: Schedule, done: u32, total: u32) -> Self {
         let [done, total] = [done, total].map(|epochs| u64::from(epochs) * schedule.epoch_steps());
-        Epochs { trainer, ranks, schedule, progress: Progress { done, total, ..Progress::default() }, queued_steps: 1 }
+        Epochs {
+            trainer,
+            ranks,
+            schedule,
+            progress: Progress { done, total, ..Progress::default() },
+            queued_steps: 1,
+        }
     }
 
     /// Steps in an epoch.
@@ -47,8 +53,10 @@ impl<'a> Epochs<'a> {
             let start = Instant::now();
             let losses = self.trainer.run(&queue);
             let (seconds, share) = (start.elapsed().as_secs_f64(), queue.len() as f64 / self.steps() as f64);
-            let finite = (losses.strong + losses.weak + losses.consistency_strong + losses.consistency_weak).is_finite();
-            let diverged = || format!("the loss became NaN by step {} (epoch {epoch}); try a lower train.lr", last.step);
+            let finite = (losses.strong + losses.weak + losses.consistency_strong + losses.consistency_weak)
+                .is_finite();
+            let diverged =
+                || format!("the loss became NaN by step {} (epoch {epoch}); try a lower train.lr", last.step);
             ensure!(finite, JobFailed(diverged()));
 
             record.strong_loss += share * losses.strong;

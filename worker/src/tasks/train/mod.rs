@@ -41,16 +41,27 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<Option<TrainResult>> 
     let ranks = &engine.ranks;
     let Inputs { mels, embeddings } = context.on_device(&cached[..3]);
     let examples = Examples { mels, embeddings, targets: targets(settings, &manifest).to(context.device) };
-    let validation = Validation::new(&engine, settings, &manifest, [3, 4].map(|set| context.on_device(&cached[set..=set])))?;
+    let validation = Validation::new(
+        &engine,
+        settings,
+        &manifest,
+        [3, 4].map(|set| context.on_device(&cached[set..=set])),
+    )?;
     let schedule = Schedule::new(settings, seed, [0, 1, 2].map(|pool| cached[pool].len()));
 
-    let (state, mut history) = resume(context, &engine)?.unwrap_or_else(|| (State::start(&engine.network, seed, context.device), History::default()));
+    let (state, mut history) = resume(context, &engine)?
+        .unwrap_or_else(|| (State::start(&engine.network, seed, context.device), History::default()));
     let (done, total) = (history.curve.len() as u32, settings.train.epochs);
     ensure!(ranks.poll(done).iter().all(|&other| other == done), "the ranks have different checkpoints");
     let trainer = Trainer::new(&engine.network, settings, engine.path, state, &examples, &*ranks.collective);
     let mut epochs = Epochs::new(trainer, ranks, schedule, done, total);
     let save = |epochs: &Epochs, history: &History| {
-        checkpoint::save(&context.output(artifact::CHECKPOINT), &engine.network, epochs.trainer.state(), history)
+        checkpoint::save(
+            &context.output(artifact::CHECKPOINT),
+            &engine.network,
+            epochs.trainer.state(),
+            history,
+        )
     };
     let mut saved: Option<Instant> = None;
     for epoch in done + 1..=total {
@@ -59,12 +70,20 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<Option<TrainResult>> 
         record.data_seconds = (examples.reading() - read_before).as_secs_f64();
         let state = epochs.trainer.state();
         if epoch % settings.train.validate_every == 0 || epoch == total {
-            let weights = if settings.train.select.network == Network::Student { &state.student } else { &state.teacher };
-            record.objective = Some(validation.objective(weights, epochs.validating()).map_err(diverged(epoch))?);
+            let weights = if settings.train.select.network == Network::Student {
+                &state.student
+            } else {
+                &state.teacher
+            };
+            record.objective =
+                Some(validation.objective(weights, epochs.validating()).map_err(diverged(epoch))?);
         }
         history.add(Epoch { seconds: start.elapsed().as_secs_f64(), ..record }, state);
         tracing::info!(epoch, record.strong_loss, record.weak_loss, record.objective);
-        if ranks.is_first() && epoch < total && saved.is_none_or(|saved| saved.elapsed() >= CHECKPOINT_INTERVAL) {
+        if ranks.is_first()
+            && epoch < total
+            && saved.is_none_or(|saved| saved.elapsed() >= CHECKPOINT_INTERVAL)
+        {
             save(&epochs, &history)?;
             link::send(Kind::Checkpointed(Checkpointed { step: u64::from(epoch) * epochs.steps() }));
             saved = Some(Instant::now());
@@ -74,17 +93,23 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<Option<TrainResult>> 
         save(&epochs, &history)?;
     }
 
-    let ((best_epoch, objective), weights) = history.best_epoch().zip(history.best.take()).context("no epoch was validated")?;
-    let [student, teacher] = try_both(|who| validation.report(&weights[who], epochs.validating()).map_err(diverged(best_epoch)))?;
+    let ((best_epoch, objective), weights) =
+        history.best_epoch().zip(history.best.take()).context("no epoch was validated")?;
+    let [student, teacher] =
+        try_both(|who| validation.report(&weights[who], epochs.validating()).map_err(diverged(best_epoch)))?;
     // No rank may leave while another still has a sum to finish.
     ranks.poll(0);
     if !ranks.is_first() {
         return Ok(None);
     }
-    let (model, steps) = (Model { weights, tuned: [student.1, teacher.1] }, u64::from(best_epoch) * epochs.steps());
+    let (model, steps) =
+        (Model { weights, tuned: [student.1, teacher.1] }, u64::from(best_epoch) * epochs.steps());
     model.save(&context.output(artifact::MODEL), &engine.network, settings, &manifest, steps)?;
     let lines = history.curve.iter().map(|epoch| Ok(serde_json::to_string(epoch)? + "\n"));
-    write_atomically(&context.output(artifact::CURVE), lines.collect::<anyhow::Result<String>>()?.as_bytes())?;
+    write_atomically(
+        &context.output(artifact::CURVE),
+        lines.collect::<anyhow::Result<String>>()?.as_bytes(),
+    )?;
     Ok(Some(TrainResult {
         objective,
         best_epoch,
@@ -105,7 +130,12 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<Option<TrainResult>> 
 
 /// Scoring refuses only NaN here, which an epoch's last update can bring before any loss shows it.
 fn diverged(epoch: u32) -> impl Fn(anyhow::Error) -> anyhow::Error {
-    move |error| JobFailed(format!("after epoch {epoch} the network's output cannot be scored: {error:#}; try a lower train.lr")).into()
+    move |error| {
+        JobFailed(format!(
+            "after epoch {epoch} the network's output cannot be scored: {error:#}; try a lower train.lr"
+        ))
+        .into()
+    }
 }
 
 /// An earlier attempt's checkpoint, if there is one. Without it the job reaches the same result, only later.
@@ -118,7 +148,8 @@ fn resume(context: &Context, engine: &Engine) -> anyhow::Result<Option<(State, H
         }
         loaded => {
             let loaded = loaded.transpose()?;
-            Ok(loaded.inspect(|(_, history)| tracing::info!("carrying on after epoch {}", history.curve.len())))
+            Ok(loaded
+                .inspect(|(_, history)| tracing::info!("carrying on after epoch {}", history.curve.len())))
         }
     }
 }

@@ -51,7 +51,9 @@ impl Block {
                 gradients.of(&self.convolution_weight).copy_(&grad);
                 return None;
             };
-            gradients.set_later(&self.convolution_weight, [&grad, &convolution.input], |[grad, _]| convolution.grad_weight(grad));
+            gradients.set_later(&self.convolution_weight, [&grad, &convolution.input], |[grad, _]| {
+                convolution.grad_weight(grad)
+            });
             Some(convolution.grad_input(&grad))
         });
         output

@@ -14,12 +14,14 @@ impl Block {
         let [norm_weight, norm_bias, gate_weight, gate_bias] = gate.each_ref().map(|(_, leaf)| leaf);
 
         let input = pass.leaf(&conformed(input, self.inputs, Kind::Float));
-        let convolved = input.permute([0, 3, 1, 2]).conv2d(&convolution[0].1, Some(&convolution[1].1), 1, 1, 1, 1);
+        let convolved =
+            input.permute([0, 3, 1, 2]).conv2d(&convolution[0].1, Some(&convolution[1].1), 1, 1, 1, 1);
         let convolved = convolved.permute([0, 2, 3, 1]);
         // Autograd cannot see the other ranks, so it stops on both sides of the statistics.
         let source = pass.leaf(&convolved);
         let moments = pass.leaf(&self.moments(&source.detach(), pass));
-        let normalised = (&source - moments.get(0)) * ((moments.get(1) + self.eps).rsqrt() * norm_weight) + norm_bias;
+        let normalised =
+            (&source - moments.get(0)) * ((moments.get(1) + self.eps).rsqrt() * norm_weight) + norm_bias;
         let mut gated = normalised.linear(gate_weight, Some(gate_bias)) * normalised.sigmoid();
         if let Some(mask) = self.mask(&input, pass) {
             let (rows, time, mel, _) = gated.size4().expect("a block's input has four dimensions");

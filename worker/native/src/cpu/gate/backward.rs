@@ -23,7 +23,12 @@ struct Sums {
 impl Sums {
     fn new(width: usize) -> Sums {
         let taps = vec![0.0; 2 * TAPS * width + TAPS];
-        Sums { weight: vec![0.0; width * width], bias: vec![0.0; 2 * width], norm: vec![0.0; 2 * width], taps }
+        Sums {
+            weight: vec![0.0; width * width],
+            bias: vec![0.0; 2 * width],
+            norm: vec![0.0; 2 * width],
+            taps,
+        }
     }
 
     #[inline(always)]
@@ -38,7 +43,8 @@ impl Sums {
         }
         for (total, tap) in alone.iter_mut().zip(strip.patches.chunks(positions)) {
             let (whole, rest) = tap.as_chunks::<LANES>();
-            let sums = whole.iter().fold([0.0; LANES], |sums, values| lanes(|lane| sums[lane] + values[lane]));
+            let sums =
+                whole.iter().fold([0.0; LANES], |sums, values| lanes(|lane| sums[lane] + values[lane]));
             *total += f64::from(sums.iter().chain(rest).sum::<f32>());
         }
     }
@@ -51,7 +57,8 @@ pub unsafe fn backward<T: Stored>(reader: &Reader<T>) {
     let transposed = padded_matrix([width; 2], [width; 2], |out, input| maps.weight[input * width + out]);
     let mut totals = Sums::new(width);
     // SAFETY: likewise.
-    for row in map(reader.args.rows as usize, |row| unsafe { backward_row(reader, &maps, &transposed, row) }) {
+    for row in map(reader.args.rows as usize, |row| unsafe { backward_row(reader, &maps, &transposed, row) })
+    {
         totals.weight.iter_mut().zip(&row.weight).for_each(|(total, value)| *total += value);
         add_to(&mut totals.bias, &row.bias);
         add_to(&mut totals.norm, &row.norm);
@@ -75,7 +82,8 @@ unsafe fn backward_row<T: Stored>(reader: &Reader<T>, maps: &Maps, transposed: &
         vectorised(
             #[inline(always)]
             || {
-                let (linear, opening, grad_linear) = (&mut linear[..len], &mut opening[..len], &mut grad_linear[..len]);
+                let (linear, opening, grad_linear) =
+                    (&mut linear[..len], &mut opening[..len], &mut grad_linear[..len]);
                 maps.evaluate(strip.source, &mut normalised[..len], linear, opening);
                 grad_linear.fill(0.0);
                 let spread = groups_mut(grad_linear);
@@ -84,26 +92,35 @@ unsafe fn backward_row<T: Stored>(reader: &Reader<T>, maps: &Maps, transposed: &
                     #[inline(always)]
                     |position, window| {
                         for group in 0..per_position {
-                            let (index, grad) = (position * per_position + group, grad_output[window * per_position + group]);
+                            let (index, grad) =
+                                (position * per_position + group, grad_output[window * per_position + group]);
                             spread[index] = strip.masked(index, lanes(|lane| grad[lane].widen()));
                         }
                     },
                 );
                 // The linear map's values give way to the gradient that reaches the norm through the sigmoid.
                 let grad_norm = linear;
-                for ((grad, linear), &opening) in grad_linear.iter_mut().zip(grad_norm.iter_mut()).zip(&*opening) {
+                for ((grad, linear), &opening) in
+                    grad_linear.iter_mut().zip(grad_norm.iter_mut()).zip(&*opening)
+                {
                     *grad *= maps.gain * opening;
                     *linear *= *grad * (1.0 - opening);
                 }
                 add_product(grad_norm, Left::by_rows(grad_linear, width), transposed, width);
-                add_product(&mut sums.weight, Left::by_columns(grad_linear, width), &normalised[..len], width);
+                add_product(
+                    &mut sums.weight,
+                    Left::by_columns(grad_linear, width),
+                    &normalised[..len],
+                    width,
+                );
                 add_channel_sums(&mut sums.bias, grad_linear, grad_linear);
                 add_channel_sums(&mut sums.norm, grad_norm, strip.source);
                 if reader.shape.recomputed {
                     sums.add_taps(&strip, grad_norm, normalised);
                 } else {
                     // SAFETY: these gradients are this strip's alone.
-                    let stored = unsafe { view_mut::<T>(reader.args.rest, reader.offset(row, &strip.frames), len) };
+                    let stored =
+                        unsafe { view_mut::<T>(reader.args.rest, reader.offset(row, &strip.frames), len) };
                     stored.iter_mut().zip(&*grad_norm).for_each(|(stored, &grad)| *stored = T::narrow(grad));
                 }
             },
@@ -120,7 +137,8 @@ unsafe fn report(shape: Shape, args: &Args, norm: &Norm, totals: &Sums) {
             view_mut(args.rest, 0, totals.taps.len()).copy_from_slice(&totals.taps);
         }
         (
-            [args.grads.norm_weight, args.grads.norm_bias, args.grads.bias].map(|start| view_mut::<f32>(start, 0, channels)),
+            [args.grads.norm_weight, args.grads.norm_bias, args.grads.bias]
+                .map(|start| view_mut::<f32>(start, 0, channels)),
             view_mut::<f32>(args.grads.weight, 0, channels * channels),
             view_mut::<f64>(args.grad_sums, 0, 2 * width),
         )
@@ -133,7 +151,10 @@ unsafe fn report(shape: Shape, args: &Args, norm: &Norm, totals: &Sums) {
         norm_bias[channel] += alone as f32;
         norm_weight[channel] += by_normalised as f32;
         bias[channel] += totals.bias[channel] as f32;
-        weights.iter_mut().zip(&totals.weight[channel * width..]).for_each(|(weight, total)| *weight += total);
+        weights
+            .iter_mut()
+            .zip(&totals.weight[channel * width..])
+            .for_each(|(weight, total)| *weight += total);
     }
 }
 
@@ -142,7 +163,11 @@ pub unsafe fn finish_recomputed(shape: Shape, args: &Args) {
     // SAFETY: by the promise made to `run`.
     let (norm, sums, grads) = unsafe {
         let sums = view::<f64>(args.rest, 0, 2 * TAPS * width + TAPS);
-        (Norm::new(shape, args).backward(shape, args), sums, view_mut::<f32>(args.grad_convolution_weight, 0, shape.channels * TAPS))
+        (
+            Norm::new(shape, args).backward(shape, args),
+            sums,
+            view_mut::<f32>(args.grad_convolution_weight, 0, shape.channels * TAPS),
+        )
     };
     for (index, grad) in grads.iter_mut().enumerate() {
         let (channel, tap) = (index / TAPS, index % TAPS);
@@ -156,11 +181,13 @@ pub unsafe fn finish_stored<T: Stored>(shape: Shape, args: &Args) {
     let (width, args) = (shape.padded(), Shared(args));
     // SAFETY: by the promise made to `run`.
     let norm = unsafe { Norm::new(shape, &args).backward(shape, &args) };
-    let (of_grad, of_source, constant) = (&norm.of_grad[..width], &norm.of_source[..width], &norm.constant[..width]);
+    let (of_grad, of_source, constant) =
+        (&norm.of_grad[..width], &norm.of_source[..width], &norm.constant[..width]);
     let len = shape.time * shape.mel * width;
     for_each(args.rows as usize, |row| {
         // SAFETY: these gradients are this row's alone.
-        let (source, grads) = unsafe { (view::<T>(args.source, row * len, len), view_mut::<T>(args.rest, row * len, len)) };
+        let (source, grads) =
+            unsafe { (view::<T>(args.source, row * len, len), view_mut::<T>(args.rest, row * len, len)) };
         vectorised(
             #[inline(always)]
             || {

@@ -108,7 +108,8 @@ unsafe fn apply<T: Stored>(reader: &Reader<T>) {
     for_each(reader.args.rows as usize, |row| {
         let mut buffers = [(); 4].map(|()| reader.buffer());
         reader.for_each_strip(row, |strip| {
-            let [normalised, linear, opening, pooled] = buffers.each_mut().map(|buffer| &mut buffer[..strip.source.len()]);
+            let [normalised, linear, opening, pooled] =
+                buffers.each_mut().map(|buffer| &mut buffer[..strip.source.len()]);
             let (offset, len) = reader.pooled_span(&strip);
             // SAFETY: these outputs are this strip's alone.
             let output = unsafe { view_mut::<T>(reader.args.pooled, offset, len) };
@@ -123,13 +124,20 @@ unsafe fn apply<T: Stored>(reader: &Reader<T>) {
                         #[inline(always)]
                         |position, window| {
                             for group in 0..per_position {
-                                let (index, sum) = (position * per_position + group, &mut sums[window * per_position + group]);
-                                let (kept, opening, before) = (strip.masked(index, linear[index]), opening[index], *sum);
+                                let (index, sum) = (
+                                    position * per_position + group,
+                                    &mut sums[window * per_position + group],
+                                );
+                                let (kept, opening, before) =
+                                    (strip.masked(index, linear[index]), opening[index], *sum);
                                 *sum = lanes(|lane| kept[lane].mul_add(opening[lane], before[lane]));
                             }
                         },
                     );
-                    output.iter_mut().zip(&*pooled).for_each(|(output, sum)| *output = T::narrow(sum * maps.gain));
+                    output
+                        .iter_mut()
+                        .zip(&*pooled)
+                        .for_each(|(output, sum)| *output = T::narrow(sum * maps.gain));
                 },
             );
         });

@@ -41,7 +41,9 @@ impl<'a, T: Stored> Reader<'a, T> {
         if shape.recomputed {
             // SAFETY: by the caller's promise.
             let weight = unsafe { view::<f32>(args.convolution_weight, 0, shape.channels * TAPS) };
-            filter = padded_matrix([TAPS, shape.padded()], [TAPS, shape.channels], |tap, out| weight[out * TAPS + tap]);
+            filter = padded_matrix([TAPS, shape.padded()], [TAPS, shape.channels], |tap, out| {
+                weight[out * TAPS + tap]
+            });
         }
         Reader { shape, args: Shared(args), filter, stored: PhantomData }
     }
@@ -82,7 +84,8 @@ impl<'a, T: Stored> Reader<'a, T> {
             }
             let mask_offset = row * self.args.mask_row_stride as usize + start * shape.mel * width / LANES;
             // SAFETY: within the mask, likewise.
-            let mask = (!self.args.mask.is_null()).then(|| unsafe { view(self.args.mask, mask_offset, source.len() / LANES) });
+            let mask = (!self.args.mask.is_null())
+                .then(|| unsafe { view(self.args.mask, mask_offset, source.len() / LANES) });
             body(Strip { row, frames, source, patches: &patches, mask });
         }
     }
@@ -112,7 +115,10 @@ impl<'a, T: Stored> Reader<'a, T> {
     pub fn pooled_span(&self, strip: &Strip) -> (usize, usize) {
         let Shape { time, mel, pool_time, pool_mel, .. } = self.shape;
         let per_frame = mel / pool_mel * self.shape.padded();
-        ((strip.row * (time / pool_time) + strip.frames.start / pool_time) * per_frame, strip.frames.len() / pool_time * per_frame)
+        (
+            (strip.row * (time / pool_time) + strip.frames.start / pool_time) * per_frame,
+            strip.frames.len() / pool_time * per_frame,
+        )
     }
 
     /// Calls `body(position, window)` for each position of the strip that is in a whole pooling window.
@@ -136,7 +142,9 @@ impl Strip<'_> {
     #[inline(always)]
     pub fn masked(&self, group: usize, values: Lanes) -> Lanes {
         let bits = u32::from(self.mask.map_or(u16::MAX, |mask| mask[group]));
-        lanes(|lane| f32::from_bits(values[lane].to_bits() & if bits & 1 << lane != 0 { u32::MAX } else { 0 }))
+        lanes(|lane| {
+            f32::from_bits(values[lane].to_bits() & if bits & 1 << lane != 0 { u32::MAX } else { 0 })
+        })
     }
 }
 
@@ -158,7 +166,9 @@ pub fn add_channel_sums(sums: &mut [f64], values: &[f32], factors: &[f32]) {
     let per_position = alone.len() / LANES;
     for (group, (alone, weighted)) in groups_mut(alone).iter_mut().zip(groups_mut(weighted)).enumerate() {
         let (mut sum, mut products) = ([0.0; LANES], [0.0; LANES]);
-        for (values, factors) in groups(values).chunks_exact(per_position).zip(groups(factors).chunks_exact(per_position)) {
+        for (values, factors) in
+            groups(values).chunks_exact(per_position).zip(groups(factors).chunks_exact(per_position))
+        {
             let (values, factors) = (values[group], factors[group]);
             sum = lanes(|lane| sum[lane] + values[lane]);
             products = lanes(|lane| values[lane].mul_add(factors[lane], products[lane]));
