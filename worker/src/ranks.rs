@@ -14,7 +14,7 @@ use crate::link;
 
 /// One rank may spend hours on features that another finds cached. It is the agent that ends an attempt which has
 /// stopped reporting, so c10d's own limit only has to stay out of the way.
-const COLLECTIVE_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
+const COLLECTIVE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 const WAITING_REPORT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// This process among a job's ranks.
@@ -23,19 +23,12 @@ pub struct Ranks {
     device: Device,
 }
 
-/// Ranks that know where to meet.
-pub struct Appointment {
-    backend: Backend,
-    rendezvous: Rendezvous,
-    world: usize,
-    address: IpAddr,
-}
-
-impl Appointment {
-    /// `None` for a job on one device. The other ranks are started only once rank 0 has called this.
-    pub fn make(order: &RankOrder) -> anyhow::Result<Option<Appointment>> {
+impl Ranks {
+    /// Waits for the job's other ranks, which are started once rank 0 has said where it listens. It reports nothing
+    /// meanwhile, so ranks that cannot reach each other run into the agent's deadline.
+    pub fn meet(order: &RankOrder, device: Device) -> anyhow::Result<Ranks> {
         if order.world == 1 {
-            return Ok(None);
+            return Ok(Ranks::alone(device));
         }
         let address: IpAddr =
             order.address.parse().context("the order has no address for the collectives")?;
@@ -51,27 +44,27 @@ impl Appointment {
             )
         };
         let backend = if order.gloo { Backend::Gloo } else { Backend::Nccl };
-        Ok(Some(Appointment { backend, rendezvous, world: order.world as usize, address }))
+        let group = Group::join(backend, rendezvous, order.world as usize, address, COLLECTIVE_TIMEOUT);
+        let ranks = Ranks { collective: Box::new(group), device };
+        // NCCL connects only when it is first used.
+        ranks.poll(0);
+        Ok(ranks)
     }
 
-    /// Waits for the other ranks, showing the agent meanwhile that this one is not the one that hangs.
-    pub fn keep(self, device: Device) -> Ranks {
+    /// Waits for ranks that still have features to make, showing the agent that this one is not the one that hangs.
+    pub fn wait_for_preparation(&self) {
         let (waiting, done) = mpsc::channel::<()>();
         std::thread::scope(|scope| {
             scope.spawn(move || {
                 while done.recv_timeout(WAITING_REPORT_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                    drop(link::enter(Phase::Start));
+                    drop(link::enter(Phase::Features));
                 }
             });
             let _waiting = waiting;
-            let group =
-                Group::join(self.backend, self.rendezvous, self.world, self.address, COLLECTIVE_TIMEOUT);
-            Ranks { collective: Box::new(group), device }
-        })
+            self.poll(0);
+        });
     }
-}
 
-impl Ranks {
     pub fn alone(device: Device) -> Ranks {
         Ranks { collective: Box::new(Alone), device }
     }

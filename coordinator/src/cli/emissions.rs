@@ -11,7 +11,7 @@ struct Row {
     timestamp: String,
     project_name: String,
     run_id: String,
-    duration: f64,
+    duration: Option<f64>,
     emissions: Option<f64>,
     emissions_rate: Option<f64>,
     cpu_power: Option<f64>,
@@ -52,14 +52,45 @@ pub(super) fn render(results: &Results) -> anyhow::Result<String> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     for job in &results.jobs {
         for part in job.energy.iter().flat_map(|energy| &energy.phases) {
-            writer.serialize(Row::of(results, job, part)?)?;
+            writer.serialize(Row::of(results, &job.id, part)?)?;
         }
+        for part in single_network_inference(job) {
+            writer.serialize(Row::untimed(results, &job.id, &part)?)?;
+        }
+    }
+    for (source, &joules) in &results.extraction_joules {
+        let (phase, source) = ("extract".into(), source.clone());
+        let part = PhaseEnergy { phase, source, joules: Some(joules), ..PhaseEnergy::default() };
+        writer.serialize(Row { cpu_model: None, ..Row::untimed(results, &results.name, &part)? })?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?.trim_end().into())
 }
 
+/// What EW-PSDS rests on. A test set's `infer` phase ran both networks, on cached features and embeddings.
+fn single_network_inference(job: &JobResults) -> impl Iterator<Item = PhaseEnergy> {
+    let tests =
+        job.inference.iter().flat_map(|inference| job.tests.iter().map(move |test| (inference, test)));
+    tests.map(|(inference, (name, test))| PhaseEnergy {
+        test_set: Some(name.clone()),
+        phase: "inference".into(),
+        source: inference.source.clone(),
+        method: inference.method.clone(),
+        device: inference.device.clone(),
+        gpu: inference.source == "nvml",
+        devices: 1,
+        joules: test.inference_joules,
+        disturbed: inference.disturbed,
+        ..PhaseEnergy::default()
+    })
+}
+
 impl Row {
-    fn of(results: &Results, job: &JobResults, part: &PhaseEnergy) -> anyhow::Result<Self> {
+    /// For energy that is not of one stretch of time.
+    fn untimed(results: &Results, run: &str, part: &PhaseEnergy) -> anyhow::Result<Self> {
+        Ok(Self { timestamp: String::new(), duration: None, ..Self::of(results, run, part)? })
+    }
+
+    fn of(results: &Results, run: &str, part: &PhaseEnergy) -> anyhow::Result<Self> {
         let began = OffsetDateTime::from_unix_timestamp((part.started_at / 1000) as i64)?;
         let (hour, minute, second) = began.to_hms();
         let joules = part.own_joules();
@@ -71,8 +102,8 @@ impl Row {
         Ok(Self {
             timestamp: format!("{}T{hour:02}:{minute:02}:{second:02}", began.date()),
             project_name: text(&results.name),
-            run_id: text(&job.id),
-            duration: part.seconds,
+            run_id: text(run),
+            duration: Some(part.seconds),
             emissions,
             emissions_rate: per_second(emissions),
             cpu_power: per_second(on_cpu),
@@ -116,6 +147,11 @@ mod tests {
         lab.submit("a", "");
         lab.run();
         let file = render(&serde_json::from_value(lab.results("a")).unwrap()).unwrap();
+        let inference = file.lines().last().unwrap();
+        assert!(
+            inference.starts_with(",a,a-default-t1-s42,,") && inference.contains(",dev_test,inference,"),
+            "{inference}"
+        );
         let row = file.lines().nth(2).unwrap();
         assert!(row.starts_with("1970-01-01T00:00:00,a,a-default-t1-s42,0.0,,,,,,0.0000277"), "{row}");
         assert!(

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use super::results_table::trial_name;
+use super::results_table::{decimals, trial_name};
 use crate::results::{JOULES_PER_KWH, JobResults, Results, Spread, TrialSummary};
 
 const UNKNOWN: &str = "-";
@@ -50,7 +50,9 @@ impl System<'_> {
             "EW-PSDS 1" => ("ew_psds1_op", true),
             "EW-PSDS 2" => ("ew_psds2_op", true),
             _ => {
-                let kwh = self.job.tests.get(set)?.inference_joules? / JOULES_PER_KWH;
+                // Each system is weighted by the baseline's reading that was taken in turn with its own.
+                let factor = if quantity == "kWh" { 1.0 } else { self.job.inference.as_ref()?.weight()? };
+                let kwh = factor * self.job.tests.get(set)?.inference_joules? / JOULES_PER_KWH;
                 return Some(format!("{kwh:.*}", decimals(kwh)));
             }
         };
@@ -59,11 +61,6 @@ impl System<'_> {
         let deviation = deviation.map(|deviation| format!(" ± {deviation:.decimals$}")).unwrap_or_default();
         Some(format!("{mean:.decimals$}{deviation}"))
     }
-}
-
-/// Three, or as many as show three significant digits. A large extractor's EW-PSDS can be well under 0.01.
-fn decimals(value: f64) -> usize {
-    if value > 0.0 { (2.0 - value.log10().floor()).clamp(3.0, 15.0) as usize } else { 3 }
 }
 
 /// Systems are in the order of the sweep file.
@@ -103,7 +100,7 @@ pub(super) fn render(results: &Results, markup: Markup, network: Network) -> Str
         format!("Inference energy for the whole set, extractor included, and EW-PSDS of the {network}");
     let tables = [
         table(format!("{scores}."), &["PSDS 1", "PSDS 2"]),
-        table(format!("{energy}.{}", meters(&systems)), &["kWh", "EW-PSDS 1", "EW-PSDS 2"]),
+        table(format!("{energy}.{}", meters(&systems)), &["kWh", "Baseline kWh", "EW-PSDS 1", "EW-PSDS 2"]),
     ];
     let written = tables.iter().zip(1..).map(|(table, number)| match markup {
         Markup::Markdown => table.markdown(number),
@@ -220,10 +217,10 @@ mod tests {
 
 **Table 2.** Inference energy for the whole set, extractor included, and EW-PSDS of the student. Energy: nvml, H100.
 
-| System | kWh, dev\_test | EW-PSDS 1, dev\_test |
-|---|---:|---:|
-| z\_1 | 0.000000833 | 0.125 ± 0.000 |
-| wide | 0.00000167 | 0.0625 ± 0.0000 |";
+| System | kWh, dev\_test | Baseline kWh, dev\_test | EW-PSDS 1, dev\_test |
+|---|---:|---:|---:|
+| z\_1 | 0.000000833 | 0.000000833 | 0.125 ± 0.000 |
+| wide | 0.00000167 | 0.000000833 | 0.0625 ± 0.0000 |";
         assert_eq!(tables(Markup::Markdown, Network::Student), expected);
     }
 
@@ -231,10 +228,13 @@ mod tests {
     fn latex_has_the_same_cells() {
         let tables = tables(Markup::Latex, Network::Teacher);
         assert!(
-            tables.contains("\\caption{PSDS of the teacher") && tables.contains(r"\begin{tabular}{lrr}"),
+            tables.contains("\\caption{PSDS of the teacher") && tables.contains(r"\begin{tabular}{lrrr}"),
             "{tables}"
         );
-        assert!(tables.contains("\nz\\_1 & 0.000000833 & 0.125 $\\pm$ 0.000 \\\\\n"), "{tables}");
+        assert!(
+            tables.contains("\nz\\_1 & 0.000000833 & 0.000000833 & 0.125 $\\pm$ 0.000 \\\\\n"),
+            "{tables}"
+        );
     }
 
     #[test]

@@ -78,8 +78,9 @@ fn cost_table(results: &Results) -> String {
 
 fn weight(inference: &Inference) -> Option<String> {
     let uncertainty = inference.ratio_uncertainty.filter(|half_width| *half_width > 0.0);
-    let uncertainty = uncertainty.map(|half_width| format!(" ±{half_width:.2}")).unwrap_or_default();
-    Some(format!("{:.2}{uncertainty}", inference.weight()?))
+    let (weight, decimals) = inference.weight().map(|weight| (weight, decimals(weight) - 1))?;
+    let uncertainty = uncertainty.map(|half_width| format!(" ±{half_width:.decimals$}")).unwrap_or_default();
+    Some(format!("{weight:.decimals$}{uncertainty}"))
 }
 
 fn score_table(summary: &[TrialSummary], set: &str) -> String {
@@ -137,7 +138,7 @@ fn notes(results: &Results) -> Vec<String> {
         ),
         (
             any(|job| Some(job.inference.as_ref()?.disturbed)),
-            "Another process used the device while inference was metered.",
+            "Another process used the device while inference was metered, so there is no EW-PSDS; submit again to meter afresh.",
         ),
         (
             any(|job| Some(job.energy.as_ref()?.disturbed)),
@@ -195,7 +196,15 @@ fn params(params: &BTreeMap<String, Value>) -> String {
 }
 
 fn spread(Spread { mean, deviation, .. }: Spread) -> String {
-    deviation.map_or(format!("{mean:.3}"), |deviation| format!("{mean:.3} ±{deviation:.3}"))
+    let decimals = decimals(10.0 * mean);
+    deviation.map_or(format!("{mean:.decimals$}"), |deviation| {
+        format!("{mean:.decimals$} ±{deviation:.decimals$}")
+    })
+}
+
+/// Three, or as many as show three significant digits. A large extractor's EW-PSDS can be well under 0.01.
+pub(super) fn decimals(value: f64) -> usize {
+    if value > 0.0 { (2.0 - value.log10().floor()).clamp(3.0, 15.0) as usize } else { 3 }
 }
 
 /// Such as "1.20 MJ (nvml) + 35.0 J (estimated)".

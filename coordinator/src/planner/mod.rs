@@ -105,9 +105,12 @@ impl Plan {
             trained.into_iter().flatten().flat_map(|&job| self.evaluations(&self.jobs[job])).collect()
         } else if self.open.is_empty() && self.inspections.iter().all(|id| tasks[id].inspected().is_some()) {
             self.identify_jobs(tasks);
-            let unmetered = |job: &JobTasks| tasks.get(&job.meter).and_then(|task| task.metered()).is_none();
-            if is_stranded(&self.meter_group()) && self.jobs.iter().flat_map(|job| &job.tasks).any(unmetered)
-            {
+            let readings =
+                || self.jobs.iter().flat_map(|job| &job.tasks).map(|job| tasks.get(&job.meter)?.metered());
+            // The device may have a working meter by now, and be free of other processes.
+            let is_spoilt =
+                readings().flatten().any(|reading| reading.disturbed || reading.joules_per_clip.is_none());
+            if is_spoilt || is_stranded(&self.meter_group()) && readings().any(|reading| reading.is_none()) {
                 self.record.meter_round += 1;
                 self.identify_jobs(tasks);
             }

@@ -114,7 +114,9 @@ pub struct Inference {
     pub method: String,
     /// Where it was measured.
     pub device: String,
-    /// `null` if the meter failed.
+    /// How both networks were computed, such as `tuned bf16`.
+    pub path: String,
+    /// `null` if the meter failed or was disturbed.
     pub joules_per_clip: Option<f64>,
     /// Likewise.
     pub baseline_joules_per_clip: Option<f64>,
@@ -129,14 +131,17 @@ pub struct Inference {
 impl Inference {
     pub(super) fn of(meter: &TaskRecord) -> Option<Self> {
         let (result, device) = (meter.metered()?, meter.last_rank()?.on());
-        let measured = |joules: Option<f64>| joules.filter(|joules| joules.is_finite() && *joules > 0.0);
+        let measured = |joules: Option<f64>| {
+            joules.filter(|joules| joules.is_finite() && *joules > 0.0 && !result.disturbed)
+        };
         Some(Self {
             source: device.source().name().into(),
             method: device.method().into(),
             device: device.model.clone(),
             joules_per_clip: measured(result.joules_per_clip),
             baseline_joules_per_clip: measured(result.baseline_joules_per_clip),
-            ratio_uncertainty: result.ratio_uncertainty,
+            ratio_uncertainty: result.ratio_uncertainty.filter(|_| !result.disturbed),
+            path: result.path.clone(),
             disturbed: result.disturbed,
             macs_per_clip: result.macs_per_clip,
         })

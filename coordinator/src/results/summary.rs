@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use sedcoord_proto::TrainResult;
+use sedcoord_sweep::{SelectMetric, Settings};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -46,7 +47,12 @@ impl Ranking {
     /// Ranks by the mean over seeds of the score that picks the best epoch.
     pub fn of(sweep: SweepView) -> Self {
         let trials = sweep.plan.sweep().trials();
-        let mut selects = trials.iter().map(|trial| trial.settings.train.select);
+        // The recipe's objective has a second term only where weak clips are held out.
+        let mut selects = trials.iter().map(|trial| {
+            let Settings { train, data, .. } = &trial.settings;
+            let held_out = train.batch[1] > 0 && data.weak_validation_share > 0.0;
+            (train.select, train.select.metric == SelectMetric::Recipe && held_out)
+        });
         // Objectives of different kinds cannot be compared, but every job has the student's PSDS.
         let shared = selects.next().filter(|first| selects.all(|select| select == *first));
         let score = |trained: &TrainResult| match shared {

@@ -57,6 +57,31 @@ fn trials_that_pick_their_epoch_differently_are_ranked_by_psds() {
 }
 
 #[test]
+fn an_objective_without_held_out_tags_is_not_compared_with_one_that_has_them() {
+    let variants = "[[variants]]\nname = 'x'\n[[variants]]\nname = 'y'\ntrain.batch = [24, 0, 0]";
+    assert_eq!(finished(submitted(variants))["ranked_by"], "student psds1 + psds2");
+}
+
+#[test]
+fn a_disturbed_meter_gives_no_weight_and_is_read_again_at_the_next_submission() {
+    let mut lab = submitted("");
+    lab.run_until("meter");
+    let (joules_per_clip, baseline_joules_per_clip) = (Some(2.0), Some(1.0));
+    let shared =
+        MeterResult { joules_per_clip, baseline_joules_per_clip, disturbed: true, ..Default::default() };
+    lab.end("meter", result(task_result::Kind::Meter(shared)), Energy::default());
+    lab.run();
+    let job = &lab.results("a")["jobs"][0];
+    assert!(
+        job["inference"]["disturbed"] == true && job["tests"]["dev_test"]["student"]["ew_psds1"].is_null()
+    );
+
+    lab.submit("a", "");
+    assert_eq!(lab.run(), ["inspect default", "meter default-t1"]);
+    assert!(lab.results("a")["jobs"][0]["tests"]["dev_test"]["student"]["ew_psds1"].is_number());
+}
+
+#[test]
 fn a_trial_with_a_failed_seed_is_not_ranked() {
     let mut lab = submitted(TWO_SIZES);
     lab.run_until("train default-t2-s3");

@@ -8,7 +8,7 @@ use sedcoord_tables::label_key;
 
 use crate::layout::{self, Layout, Place};
 use crate::manifest::VERSION;
-use crate::overlap::Sounds;
+use crate::overlap::{Sounds, settle_held_out};
 use crate::source::{Clip, Clips, Table};
 use crate::weak_split::weak_split;
 use crate::{Error, Manifest, Progress, Result, Set};
@@ -35,6 +35,9 @@ pub fn inspect(
     sources.settle_overlaps(settings.data.exclude_audioset_overlap, &mut warnings)?;
 
     let [weak, weak_validation] = sources.split_weak(settings.data.weak_validation_share)?;
+    if let Some(source) = &mut sources.audioset {
+        warnings.extend(settle_held_out(source, &weak_validation, settings.data.exclude_audioset_overlap));
+    }
     let long = weak.recordings.iter().filter(|clip| clip.window_starts(&settings.features).len() > 1).count();
     if long > 0 {
         warnings.push(format!("{long} weak clips are longer than `features.clip_seconds`; each of their windows gets all their tags"));

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use sedcoord_tables::clip_id;
 
 use crate::source::{Clip, Clips};
-use crate::{Digest, Result};
+use crate::{Digest, Result, Set};
 
 /// The recordings of some sets, by their samples.
 pub(crate) struct Sounds<'a> {
@@ -60,17 +60,31 @@ impl<'a> Sounds<'a> {
     /// they give a clip away even where two downloads of it differ.
     pub fn settle_audioset(&self, source: &mut Clips, exclude: bool) -> Option<String> {
         let is_tested = |clip: &Clip| self.twin(clip).is_some() || self.names.contains(&*clip_id(&clip.name));
-        let count = source.clips.iter().filter(|clip| clip.audio.is_some() && is_tested(clip)).count();
-        let outcome = if exclude {
-            source.clips.retain(|clip| !is_tested(clip));
-            "they are left out of training"
-        } else {
-            "they are trained on, because `data.exclude_audioset_overlap` is false"
-        };
-        (count > 0).then(|| {
-            format!("{}: {count} of its clips are also in a test set; {outcome}", source.origin().display())
-        })
+        settle(source, is_tested, "in a test set", exclude)
     }
+}
+
+/// AudioSet strong also holds some of the weak clips, and so some of those that are held out to pick the best epoch.
+pub(crate) fn settle_held_out(source: &mut Clips, held_out: &Set, exclude: bool) -> Option<String> {
+    let names: HashSet<_> = held_out.recordings.iter().map(|recording| clip_id(&recording.name)).collect();
+    settle(source, |clip| names.contains(&clip_id(&clip.name)), "held out for validation", exclude)
+}
+
+fn settle(
+    source: &mut Clips,
+    is_shared: impl Fn(&Clip) -> bool,
+    place: &str,
+    exclude: bool,
+) -> Option<String> {
+    let count = source.clips.iter().filter(|clip| clip.audio.is_some() && is_shared(clip)).count();
+    let outcome = if exclude {
+        source.clips.retain(|clip| !is_shared(clip));
+        "they are left out of training"
+    } else {
+        "they are trained on, because `data.exclude_audioset_overlap` is false"
+    };
+    (count > 0)
+        .then(|| format!("{}: {count} of its clips are also {place}; {outcome}", source.origin().display()))
 }
 
 fn sound(clip: &Clip) -> Option<Digest> {

@@ -166,6 +166,29 @@ fn audioset_clips_in_a_test_set_are_left_out_unless_wanted() {
 }
 
 #[test]
+fn audioset_clips_among_the_held_out_weak_ones_are_left_out() {
+    let lab = Lab::new();
+    let folder = lab.audio("train/strong_label_real");
+    fs::create_dir(&folder).unwrap();
+    // Under its own name a weak clip would pass for one of dev-test's.
+    lab.edit_table("train/weak", |table| table.trim_end().replace('\n', "\nY"));
+    let mut table = "filename\tonset\toffset\tevent_label\n".to_owned();
+    for clip in fs::read_dir(lab.audio("train/weak")).unwrap().map(Result::unwrap).collect::<Vec<_>>() {
+        let name = format!("Y{}", clip.file_name().display());
+        fs::copy(clip.path(), folder.join(&name)).unwrap();
+        fs::rename(clip.path(), clip.path().with_file_name(&name)).unwrap();
+        table += &format!("{name}\t0\t1\tHorn\n");
+    }
+    fs::write(lab.table("train/audioset_strong"), table).unwrap();
+
+    let manifest = lab.inspect("data.audioset_strong = true").unwrap();
+    let (strong, held_out) = (names(&manifest.strong), names(&manifest.weak_validation));
+    assert!(!held_out.is_empty() && held_out.iter().all(|name| !strong.contains(name)));
+    assert!(names(&manifest.weak).iter().all(|name| strong.contains(name)));
+    assert!(manifest.warnings[0].contains("also held out for validation"), "{:?}", manifest.warnings);
+}
+
+#[test]
 fn what_is_odd_but_usable_gives_a_warning() {
     let lab = Lab::new();
     lab.edit_table(STRONG, |table| table + "0.wav\t5\t6\tHron\n");

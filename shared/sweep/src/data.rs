@@ -15,7 +15,7 @@ pub struct Data {
     pub root: Option<PathBuf>,
     /// Pool the layout's AudioSet strong clips with the strong set.
     pub audioset_strong: bool,
-    /// Leave out the AudioSet strong clips that a test set also holds. The recipe trains on them.
+    /// Leave out the AudioSet strong clips that a test set or the held-out weak clips also hold. The recipe trains on them.
     pub exclude_audioset_overlap: bool,
     /// What to do when a table names audio that is not there.
     pub missing: Missing,

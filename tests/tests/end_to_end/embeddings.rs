@@ -179,7 +179,7 @@ fn cnn14_is_inspected_first_and_is_inside_the_inference_cost() {
 
     let tables = succeeded(home.coord("results cnn --state runs/cnn --tables markdown"));
     assert!(
-        tables.contains(r"| System | kWh, dev\_test | EW-PSDS 1, dev\_test |")
+        tables.contains(r"| System | kWh, dev\_test | Baseline kWh, dev\_test | EW-PSDS 1, dev\_test |")
             && tables.contains(r"| PANNs\_1 | 0."),
         "{tables}"
     );

@@ -33,6 +33,9 @@ use tch::{Device, Kind, Tensor};
 
 use crate::layers::Backend;
 
+/// Rounding to bfloat16 moves an embedding by under 1% of its length.
+const SELF_CHECK_TOLERANCE: f64 = 0.05;
+
 /// Why an extractor cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -123,9 +126,29 @@ impl Request {
         }
     }
 
-    /// Reads as much of the network as the outputs need onto `device`.
+    /// Reads as much of the network as the outputs need onto `device`. The fused kernels are first compared with
+    /// libtorch's operations there, which take their place if they disagree.
     pub fn load(&self, device: Device, precision: Precision) -> Result<Model> {
-        self.load_on(Backend::choose(precision, device))
+        let mut backend = Backend::choose(precision, device);
+        if backend.tuned && self.kind != ExtractorKind::Torchscript && !self.agrees_with_plain(backend)? {
+            tracing::warn!(
+                "the extractor's {backend} path disagrees with the plain one, which is used instead"
+            );
+            backend.tuned = false;
+        }
+        self.load_on(backend)
+    }
+
+    /// The first two layers use every kernel that the later ones do.
+    fn agrees_with_plain(&self, backend: Backend) -> Result<bool> {
+        let tap = Tap { layer: Some(self.tap.layer.map_or(2, |layer| layer.min(2))), ..Tap::default() };
+        let shallow = Request { tap, outputs: vec![Output::Frames], ..self.clone() };
+        let chirp =
+            (Tensor::arange(16_000, (Kind::Float, Device::Cpu)).square() * 9e-5).sin().unsqueeze(0) * 0.3;
+        let embed = |backend| Ok(shallow.load_on(backend)?.embed(&chirp)?.remove(0));
+        let (plain, tuned): (Tensor, Result<Tensor>) = (embed(backend.exact())?, embed(backend));
+        let norm = |tensor: &Tensor| tensor.norm().double_value(&[]);
+        Ok(tuned.is_ok_and(|tuned| norm(&(tuned - &plain)) <= SELF_CHECK_TOLERANCE * norm(&plain)))
     }
 
     /// Like [`Request::load`], but by libtorch's own operations in `kind` whether or not the device is quick at it.

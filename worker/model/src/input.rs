@@ -42,13 +42,24 @@ impl FrontEnd {
         let constants = MelFrontEnd::new(features);
         let (window, filter_bank) = (constants.window(), constants.filter_bank());
         let fusable = device.is_cuda() && path != Path::Plain;
-        FrontEnd {
+        let mut front_end = FrontEnd {
             features: features.clone(),
             window: Tensor::from_slice(window).to(device),
             filter_bank: Tensor::from_slice(&filter_bank).view([-1, features.n_mels as i64]).to(device),
             fused: fusable.then(|| FusedMels::new(window, &filter_bank, features.hop, device)).flatten(),
             idle: Mutex::default(),
-        }
+        };
+        // Like the network's kernels, this one is trusted only once it has agreed with libtorch on this device.
+        front_end.fused = front_end.fused.take().filter(|fused| {
+            let noise = Tensor::randn([2, features.samples() as i64], (Kind::Float, device));
+            fused.compute(&noise).allclose(&front_end.by_libtorch(&noise), 1e-3, 1e-3, false)
+        });
+        front_end
+    }
+
+    /// Whether a GPU computes it in one kernel.
+    pub fn is_fused(&self) -> bool {
+        self.fused.is_some()
     }
 
     /// From whole windows `[rows, samples]` to `[rows, frames, mels]`.

@@ -54,6 +54,7 @@ pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
     let extractor_macs = manifest.extractor.and_then(|extractor| extractor.macs).unwrap_or(0);
     let unmetered = MeterResult {
         macs_per_clip: systems[0].detector.network.macs() + extractor_macs,
+        path: path.to_string(),
         ..MeterResult::default()
     };
 
@@ -75,6 +76,7 @@ pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
     }
     Ok(MeterResult {
         macs_per_clip: unmetered.macs_per_clip,
+        path: unmetered.path,
         ..summary(&readings[0], &readings[systems.len() - 1])
     })
 }
@@ -94,7 +96,7 @@ fn summary(system: &[Reading], baseline: &[Reading]) -> MeterResult {
         baseline_joules_per_clip: Some(mean(baseline)),
         ratio_uncertainty: Some(T_95 * (variance / ROUNDS as f64).sqrt()),
         disturbed: system.iter().chain(baseline).any(|reading| reading.disturbed),
-        macs_per_clip: 0,
+        ..MeterResult::default()
     }
 }
 

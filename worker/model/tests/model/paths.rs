@@ -100,7 +100,12 @@ fn the_front_ends_agree() {
         let waveforms = Tensor::randn([3, features.samples() as i64], (Kind::Float, Device::Cpu));
         let expected = FrontEnd::new(&features, Path::Plain, Device::Cpu).mels(&waveforms);
         for path in [Path::Plain, Path::choose(Precision::Auto, device)] {
-            let mels = FrontEnd::new(&features, path, device).mels(&waveforms.to(device));
+            let front_end = FrontEnd::new(&features, path, device);
+            assert_eq!(
+                front_end.is_fused(),
+                device.is_cuda() && path != Path::Plain && n_fft.is_power_of_two()
+            );
+            let mels = front_end.mels(&waveforms.to(device));
             assert!(mels.to(Device::Cpu).allclose(&expected, 1e-4, 1e-4, false), "{path} with {n_fft}");
         }
     }

@@ -21,7 +21,7 @@ use super::Context;
 use crate::failure::JobFailed;
 use crate::inference::{Engine, Inputs};
 use crate::model_file::{Model, try_both};
-use crate::ranks::Appointment;
+use crate::ranks::Ranks;
 use crate::tensor_file::write_atomically;
 use crate::{link, scoring};
 
@@ -30,14 +30,13 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Every rank trains and validates alike. The first writes the files, and returns the result.
 pub fn run(context: &Context, seed: u64) -> anyhow::Result<Option<TrainResult>> {
-    let appointment = Appointment::make(&context.order)?;
+    let ranks = Ranks::meet(&context.order, context.device)?;
     let (settings, manifest) = (&context.settings, context.manifest()?);
     let mut engine = Engine::new(settings, context.sizes(&manifest), context.device);
     let cached = context.cached(&manifest, &manifest.training_sets())?;
     // Ranks that share a cache have shared the making of it, by its locks.
-    if let Some(appointment) = appointment {
-        engine.join(appointment.keep(context.device));
-    }
+    ranks.wait_for_preparation();
+    engine.join(ranks);
     let ranks = &engine.ranks;
     let Inputs { mels, embeddings } = context.on_device(&cached[..3]);
     let examples = Examples { mels, embeddings, targets: targets(settings, &manifest).to(context.device) };
