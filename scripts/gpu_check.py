@@ -1,6 +1,6 @@
 """Checks this bundle's binaries on the machine's GPU, or on its CPU if it has none, and prints one table.
 
-Run it with a Python that has PyTorch 2.11. Speeds are reported and never judged.
+Run it on an idle machine, with a Python that has PyTorch 2.11. Speeds are reported and never judged.
 """
 
 from __future__ import annotations
@@ -141,19 +141,16 @@ class Checks:
         options = ["--state", self.state, "--devices", devices, "--json"]
         return self._judge(self._run(BUNDLE / "coord", "run", file, *options))
 
-    def _judge(self, results: str, shared_gpu: bool = False) -> str:
+    def _judge(self, results: str) -> str:
         job = json.loads(results)["jobs"][0]
         scores, energy, inference = job["tests"]["dev_test"]["student"], job["energy"], job["inference"]
+        require(not (energy["disturbed"] or inference["disturbed"]), "another process is using the device")
         weighted = scores["psds2"] * inference["baseline_joules_per_clip"] / inference["joules_per_clip"]
         require(job["fallback"] is None, f"fell back to the plain path: {job['fallback']}")
         require((energy["source"] == "nvml") == self.on_gpu, f"energy is from {energy['source']}")
         require(abs(scores["ew_psds2"] - weighted) < 1e-9, "EW-PSDS does not follow from the joules")
-        joules = energy["train_joules"]
-        # Two workers on one GPU each see the other as a stranger, and then there must be no figure.
-        metered = energy["disturbed"] and joules is None if shared_gpu else (joules or 0) > 0
-        spent = "energy unknown" if joules is None else f"{joules:.0f} J"
-        finding = f"PSDS 2 {scores['psds2']:.2f}, EW-PSDS 2 {weighted:.2f}, {spent}"
-        return require(scores["psds2"] > 0.3 and metered, finding)
+        finding = f"PSDS 2 {scores['psds2']:.2f}, EW-PSDS 2 {weighted:.2f}, {energy['train_joules']:.0f} J"
+        return require(scores["psds2"] > 0.3 and energy["train_joules"] > 0, finding)
 
     def _needs_gpu(self) -> None:
         if not self.on_gpu:
@@ -223,7 +220,7 @@ class Checks:
                 worker = self._start("coord-worker", "--devices", self.device, "--threads", "1", *coordinator)
                 running.enter_context(worker)
             results = self._run(BUNDLE / "coord", "submit", file, "--wait", "--json", *coordinator)
-        return self._judge(results, shared_gpu=self.on_gpu)
+        return self._judge(results)
 
     def step_against_stock(self) -> str:
         """The training step beside the recipe as published."""

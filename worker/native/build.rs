@@ -40,7 +40,11 @@ fn main() {
     let rpath = env::join_paths(folders.iter().filter_map(|folder| folder.canonicalize().ok()))
         .expect("libtorch's path holds no colon");
     // The older kind of rpath also serves NVRTC when it opens its built-ins, and no LD_LIBRARY_PATH overrides it.
-    let link_arg = format!("-Wl,--disable-new-dtags,-rpath,{}", rpath.display());
+    let mut link_arg = format!("-Wl,--disable-new-dtags,-rpath,{}", rpath.display());
+    if with_cuda {
+        // Loading it is what gives libtorch its CUDA operations, so it must stay even if no symbol of it is named.
+        link_arg += ",--push-state,--no-as-needed,-ltorch_cuda,--pop-state";
+    }
     println!("cargo::metadata=link_arg={link_arg}");
     println!("cargo::rustc-link-arg={link_arg}");
     println!("cargo::rerun-if-changed=shim");

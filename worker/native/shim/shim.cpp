@@ -8,12 +8,14 @@
 
 namespace {
 
-// Weights are views of one flat buffer, which cuDNN's GRU would remark on at every call.
-struct QuietRnnWarnings : c10::WarningHandler {
+// Drops two warnings that would come at every call and that a user can do nothing about: a GRU's weights are views of our
+// flat buffer, and tch always passes a device when it pins memory.
+struct FewerWarnings : c10::WarningHandler {
   void process(const c10::Warning& warning) override {
-    if (warning.msg().find("RNN module weights") == std::string::npos) {
-      c10::WarningHandler::process(warning);
+    for (const char* words : {"RNN module weights", "The argument 'device' of Tensor."}) {
+      if (warning.msg().find(words) != std::string::npos) return;
     }
+    c10::WarningHandler::process(warning);
   }
 };
 
@@ -23,7 +25,7 @@ extern "C" {
 
 Failure sedcoord_configure() {
   return guarded([] {
-    static QuietRnnWarnings handler;
+    static FewerWarnings handler;
     c10::WarningUtils::set_warning_handler(&handler);
     at::globalContext().setAllowTF32CuDNN(false);
     at::globalContext().setAllowTF32CuBLAS(false);

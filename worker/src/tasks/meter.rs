@@ -8,6 +8,7 @@ use sedcoord_metrics::PostProcess;
 use sedcoord_model::{Crnn, Path};
 use sedcoord_proto::{MeterResult, Phase};
 use sedcoord_sweep::Settings;
+use special::Beta;
 
 use super::Context;
 use crate::detector::{Detector, Waveforms};
@@ -20,12 +21,13 @@ use crate::scoring;
 const CLIPS: usize = 24;
 /// An extractor can take a CPU seconds for each clip, and a CPU gains little from a larger batch.
 const CLIPS_WITH_CPU_EXTRACTOR: usize = 4;
-const ROUNDS: usize = 4;
-/// Student's t for a 95% interval from [`ROUNDS`] values.
-const T_95: f64 = 3.182;
+/// A round is a window of each system.
+const FEWEST_ROUNDS: usize = 4;
+/// A quick meter takes more rounds, until this time is used: a CPU's speed wanders from one second to the next.
+const COMPARISON_TIME: Duration = Duration::from_secs(10);
 /// A window lasts this many of the meter's ticks, so that one tick is under 2% of it.
 const TICKS_PER_WINDOW: f64 = 51.0;
-const SHORTEST_WINDOW: Duration = Duration::from_millis(400);
+const SHORTEST_WINDOW: Duration = Duration::from_millis(200);
 const RETAKES: usize = 2;
 
 /// One network, from waveforms in the device's memory to events. Its cost does not depend on what it has learnt.
@@ -66,13 +68,17 @@ pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
         system.detect()?;
         system.repeat_for(length / 5)?;
     }
-    let mut readings = vec![Vec::new(); systems.len()];
-    for window in 0..ROUNDS * systems.len() {
+    let (start, mut readings) = (Instant::now(), vec![Vec::new(); systems.len()]);
+    let least_time = if systems.len() > 1 { COMPARISON_TIME } else { Duration::ZERO };
+    while readings[0].len() < FEWEST_ROUNDS || start.elapsed() < least_time {
         // In the order A B B A, a steady drift of the device's temperature falls on both alike.
-        let which = window.div_ceil(2) % systems.len();
-        let Some(reading) = systems[which].measure(&context.link, length)? else { return Ok(unmetered) };
-        readings[which].push(reading);
-        progress(window as u64 + 1, (ROUNDS * systems.len()) as u64);
+        for which in (0..systems.len()).chain((0..systems.len()).rev()) {
+            let Some(reading) = systems[which].measure(&context.link, length)? else { return Ok(unmetered) };
+            readings[which].push(reading);
+            let done = readings.iter().map(Vec::len).sum::<usize>();
+            let in_time = (done as f64 * least_time.div_duration_f64(start.elapsed())) as usize;
+            progress(done as u64, in_time.max(done).max(FEWEST_ROUNDS * systems.len()) as u64);
+        }
     }
     Ok(MeterResult {
         macs_per_clip: unmetered.macs_per_clip,
@@ -82,22 +88,28 @@ pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
 }
 
 fn summary(system: &[Reading], baseline: &[Reading]) -> MeterResult {
-    let mean = |readings: &[Reading]| {
-        readings.iter().map(|reading| reading.joules_per_clip).sum::<f64>() / ROUNDS as f64
-    };
+    let rounds = system.len() as f64;
+    let mean =
+        |readings: &[Reading]| readings.iter().map(|reading| reading.joules_per_clip).sum::<f64>() / rounds;
     let ratio = mean(baseline) / mean(system);
     let deviations = system
         .iter()
         .zip(baseline)
         .map(|(system, baseline)| baseline.joules_per_clip / system.joules_per_clip - ratio);
-    let variance = deviations.map(|deviation| deviation * deviation).sum::<f64>() / (ROUNDS - 1) as f64;
+    let variance = deviations.map(|deviation| deviation * deviation).sum::<f64>() / (rounds - 1.0);
     MeterResult {
         joules_per_clip: Some(mean(system)),
         baseline_joules_per_clip: Some(mean(baseline)),
-        ratio_uncertainty: Some(T_95 * (variance / ROUNDS as f64).sqrt()),
+        ratio_uncertainty: Some(students_t_95(rounds - 1.0) * (variance / rounds).sqrt()),
         disturbed: system.iter().chain(baseline).any(|reading| reading.disturbed),
         ..MeterResult::default()
     }
+}
+
+/// How many standard errors a 95% interval reaches to each side.
+fn students_t_95(freedom: f64) -> f64 {
+    let (a, b) = (freedom / 2.0, 0.5);
+    (freedom * (1.0 / 0.05.inv_inc_beta(a, b, a.ln_beta(b)) - 1.0)).sqrt()
 }
 
 impl System {
@@ -183,7 +195,7 @@ impl System {
 mod tests {
     use super::*;
 
-    fn readings(joules: [f64; ROUNDS]) -> [Reading; ROUNDS] {
+    fn readings(joules: [f64; 4]) -> [Reading; 4] {
         joules.map(|joules_per_clip| Reading { joules_per_clip, disturbed: false })
     }
 
@@ -192,7 +204,8 @@ mod tests {
         let result = summary(&readings([2.0; 4]), &readings([0.9, 1.1, 0.9, 1.1]));
         assert_eq!((result.joules_per_clip, result.baseline_joules_per_clip), (Some(2.0), Some(1.0)));
         // The ratios are 0.45 and 0.55 twice, whose sample deviation is 0.057735.
-        assert!((result.ratio_uncertainty.unwrap() - 3.182 * 0.057735 / 2.0).abs() < 1e-6);
+        assert!((result.ratio_uncertainty.unwrap() - 3.182446 * 0.057735 / 2.0).abs() < 1e-6);
+        assert!((students_t_95(30.0) - 2.042272).abs() < 1e-6);
     }
 
     #[test]
