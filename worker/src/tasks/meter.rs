@@ -64,7 +64,7 @@ pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
     let length = Duration::from_secs_f64(TICKS_PER_WINDOW * context.link.read_meter()?.tick_seconds)
         .max(SHORTEST_WINDOW);
     for system in &systems {
-        // The first batch loads and tunes kernels, so the clocks warm up only after it.
+        // The first batch loads kernels, so the clocks warm up only after it.
         system.detect()?;
         system.repeat_for(length / 5)?;
     }

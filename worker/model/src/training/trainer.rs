@@ -19,7 +19,7 @@ pub struct Trainer<'a> {
 enum Launch {
     /// Operation by operation, on the current stream.
     Eager,
-    /// A first, eager step on this stream loads and tunes the kernels.
+    /// A first, eager step on this stream loads the kernels.
     Cold(Stream),
     Warm(Stream),
     Recorded(Stream, Graph),

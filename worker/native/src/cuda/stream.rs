@@ -55,7 +55,7 @@ pub struct Graph(*mut c_void);
 impl Graph {
     /// Records, without running it, what `work` queues on the current stream, which must not be the default one.
     ///
-    /// The same work must have run before, so that nothing is left to load or tune. A replay uses the same addresses,
+    /// The same work must have run before, so that nothing is left to load. A replay uses the same addresses,
     /// so the tensors that `work` reads or updates must outlive the graph.
     pub fn capture(work: impl FnOnce()) -> Graph {
         let mut graph = Graph(null_mut());
