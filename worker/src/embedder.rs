@@ -15,8 +15,6 @@ use crate::failure::BadInput;
 pub const KIND: Kind = Kind::Half;
 /// The most values that one window's embedding may have. AST's tokens are 0.9 million.
 const MAX_VALUES: usize = 1 << 28;
-/// A GPU tunes its convolutions for each size of batch, so there batches are filled up to a multiple of this.
-const GPU_ROW_GROUP: i64 = 8;
 
 /// The weights that some settings name, found on this machine.
 pub struct Located<'a> {
@@ -112,10 +110,8 @@ impl Embedder {
     }
 
     fn embed_batch(&self, waveforms: &Tensor) -> anyhow::Result<Tensor> {
-        let rows = waveforms.size()[0];
-        let filling = if self.device.is_cuda() { -rows & (GPU_ROW_GROUP - 1) } else { 0 };
-        let output = self.model.embed(&waveforms.constant_pad_nd([0, 0, 0, filling]))?.remove(0);
-        let embeddings = aligned(&output.narrow(0, 0, rows), self.shape.fusion, self.frames).to_kind(KIND);
+        let output = self.model.embed(waveforms)?.remove(0);
+        let embeddings = aligned(&output, self.shape.fusion, self.frames).to_kind(KIND);
         let (size, expected) =
             (embeddings.size(), self.shape.aligned_size(self.frames).map(|size| size as i64));
         let changed =
