@@ -1,6 +1,6 @@
 # One profile serves building, testing and linting, since each would compile libtorch's bindings again.
 CARGO := scripts/with-libtorch cargo
-FLAGS := --release --workspace --locked
+FLAGS := --release --workspace --features sedcoord/etcd --locked
 BIN := $(or $(CARGO_TARGET_DIR),target)/release
 # The reference data and the peers. Tests that need them are reported as ignored when the folder is absent.
 SHARED := $(wildcard ../shared)
