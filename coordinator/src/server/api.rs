@@ -136,7 +136,7 @@ async fn attend(
     link: Link,
     mut messages: Streaming<WorkerMessage>,
 ) -> Result<(), Status> {
-    let Hello { worker, devices, replayed, .. } = hello;
+    let Hello { worker, devices, held: replayed, .. } = hello;
     tracing::info!("worker {worker:?} has registered");
     // Only the engine holds the link, so the worker sees its call end when the engine lets go of it.
     let session = link.downgrade();

@@ -97,7 +97,8 @@ impl Agent {
             worker: self.name.clone(),
             devices: self.host.slots.iter().map(|slot| slot.device.clone()).collect(),
             numerics_version: NUMERICS_VERSION,
-            replayed: self.last_reports.values().cloned().collect(),
+            held: self.last_reports.values().cloned().collect(),
+            leaving: false,
             address: address.to_string(),
         };
         outbox.send(WorkerMessage { kind: Some(Kind::Hello(hello)) }).await?;
@@ -157,6 +158,7 @@ impl Agent {
                                 control.send_replace(Some(rendezvous));
                             }
                         }
+                        Some(command::Kind::Ack(_)) => {}
                         None => tracing::warn!("ignoring a command from a newer coordinator"),
                     }
                 }

@@ -62,6 +62,7 @@ impl Story {
             }
             command::Kind::Stop(id) => format!("stop {}#{}", id.task, id.attempt),
             command::Kind::Meet(meet) => format!("{worker} meets at {}", meet.rendezvous),
+            command::Kind::Ack(id) => format!("ack {}#{}", id.task, id.attempt),
         };
         self.effects.commands.drain(..).map(describe).collect()
     }
