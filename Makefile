@@ -7,7 +7,11 @@ SHARED := $(wildcard ../shared)
 BUNDLE := target/gpu-check.pyz
 LINTERS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/sedcoord/toolchain/linters
 
-.PHONY: build demo test lint gpu-bundle gpu-check
+WITH_SERVICES := scripts/with-services
+# Tests with these in their names need a program that only the system's package manager has.
+SYSTEM_TESTS := needs_promtool needs_chromium
+
+.PHONY: build demo test test-system lint gpu-bundle gpu-check
 
 build:
 	$(CARGO) build $(FLAGS)
@@ -17,7 +21,10 @@ demo: build
 	$(BIN)/coord run examples/demo.toml --state demo/state
 
 test: build
-	$(CARGO) test $(FLAGS) --no-fail-fast $(if $(SHARED),-- --include-ignored)
+	$(WITH_SERVICES) $(CARGO) test $(FLAGS) --no-fail-fast -- $(SYSTEM_TESTS:%=--skip %) $(if $(SHARED),--include-ignored)
+
+test-system: build
+	$(WITH_SERVICES) $(CARGO) test $(FLAGS) --no-fail-fast --test end_to_end -- $(SYSTEM_TESTS)
 
 lint:
 	cargo fmt --all --check
