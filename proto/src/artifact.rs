@@ -6,6 +6,8 @@ pub const MANIFEST: &str = "manifest.json";
 pub const MODEL: &str = "model.safetensors";
 /// The complete training state from which another attempt carries on.
 pub const CHECKPOINT: &str = "last.safetensors";
+/// The checkpoint before it, which the coordinator keeps beside it in case that one is corrupt.
+pub const PREVIOUS_CHECKPOINT: &str = "previous.safetensors";
 /// Losses and validation scores, a line an epoch.
 pub const CURVE: &str = "curve.jsonl";
 /// Frame scores on a test set.
@@ -16,6 +18,13 @@ pub const LOG: &str = "log.txt";
 /// The name of a rank's log: [`LOG`] for rank 0, then `rank1.log.txt` and so on.
 pub fn log_of(rank: u32) -> String {
     if rank == 0 { LOG.into() } else { format!("rank{rank}.{LOG}") }
+}
+
+impl crate::Artifact {
+    /// Another file of the same attempt.
+    pub fn named(&self, name: &str) -> Self {
+        Self { name: name.into(), ..self.clone() }
+    }
 }
 
 /// How much of an artifact travels in one message; well under gRPC's limit of 4 MiB.

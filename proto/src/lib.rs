@@ -3,6 +3,7 @@
 pub mod access;
 pub mod artifact;
 pub mod credentials;
+pub mod log;
 mod names;
 mod pipe;
 mod records;

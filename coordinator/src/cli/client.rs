@@ -1,9 +1,12 @@
 //! The calls that commands make to a coordinator.
 
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use sedcoord_proto::access::{Access, Client, Coordinators, TLS_HINT, Unreachable};
-use sedcoord_proto::{StatusReply, StatusRequest, SubmitRequest, SweepName, SweepStatus};
+use sedcoord_proto::{
+    Artifact, JobFiles, JobId, StatusReply, StatusRequest, SubmitRequest, SweepName, SweepStatus,
+};
 use sedcoord_sweep::Sweep;
 use tonic::{Code, Status};
 
@@ -47,6 +50,22 @@ impl Connection {
             json.extend(chunk.data);
         }
         Ok(serde_json::from_slice(&json)?)
+    }
+
+    pub async fn files(&mut self, job: &str) -> anyhow::Result<JobFiles> {
+        Ok(self.0.files(JobId { id: job.into() }).await.map_err(explain)?.into_inner())
+    }
+
+    /// Says whether the artifact is there.
+    pub async fn download(&mut self, artifact: &Artifact, sink: &mut impl Write) -> anyhow::Result<bool> {
+        let mut chunks = match self.0.download(artifact.clone()).await {
+            Err(status) if status.code() == Code::NotFound => return Ok(false),
+            reply => reply.map_err(explain)?.into_inner(),
+        };
+        while let Some(chunk) = chunks.message().await.map_err(explain)? {
+            sink.write_all(&chunk.data)?;
+        }
+        Ok(true)
     }
 
     /// Shows the sweep's progress, and returns its last status. If `no_more_workers` will come, jobs that are

@@ -3,6 +3,9 @@
 mod certs;
 mod client;
 mod emissions;
+mod fetch;
+mod files;
+mod logs;
 mod paper_tables;
 mod progress;
 mod read;
@@ -51,6 +54,10 @@ enum Command {
     Results(read::ResultsArgs),
     /// Print a sweep's energy by job and phase, as CSV with CodeCarbon's columns
     Emissions(read::EmissionsArgs),
+    /// Print what a job's tasks have logged
+    Logs(logs::Args),
+    /// Copy a job's model, curve, scores or checkpoint to this machine
+    Fetch(fetch::Args),
     Score(Box<score::Args>),
     /// Make a labelled data set of generated sounds, in DESED's layout
     Synth(synth::Args),
@@ -106,6 +113,8 @@ pub fn main() -> ExitCode {
         Command::Status(args) => with_runtime("warn", read::status(args)),
         Command::Results(args) => with_runtime("warn", read::results(args)),
         Command::Emissions(args) => with_runtime("warn", read::emissions(args)),
+        Command::Logs(args) => with_runtime("warn", logs::run(args)),
+        Command::Fetch(args) => with_runtime("warn", fetch::run(args)),
         Command::Score(args) => score::run(*args).map(|()| ExitCode::SUCCESS),
         Command::Synth(args) => synth::run(args),
         Command::Embed(arguments) => worker::hand_over("embed", arguments),

@@ -42,12 +42,15 @@ pub(super) struct EmissionsArgs {
 }
 
 #[derive(Debug, clap::Args)]
-struct Source {
+pub(super) struct Source {
     /// Read the state folder of a `coord run` that has ended, instead of asking a coordinator
     #[arg(long, value_name = "DIR")]
-    state: Option<PathBuf>,
+    pub state: Option<PathBuf>,
+    /// With --state: where `coord serve --artifacts` kept the files
+    #[arg(long, value_name = "URL", requires = "state")]
+    artifacts: Option<String>,
     #[command(flatten)]
-    coordinators: Coordinators,
+    pub coordinators: Coordinators,
 }
 
 pub(super) async fn status(StatusArgs { name, from, format }: StatusArgs) -> anyhow::Result<ExitCode> {
@@ -73,14 +76,18 @@ pub(super) async fn emissions(EmissionsArgs { name, from }: EmissionsArgs) -> an
 }
 
 impl Source {
+    pub fn artifacts(&self, state: &Path) -> anyhow::Result<Artifacts> {
+        Artifacts::open(self.artifacts.as_deref(), state)
+    }
+
     async fn results(&self, name: &str) -> anyhow::Result<Results> {
         let Some(state) = &self.state else {
             return Connection::open(&self.coordinators).await?.results(name).await;
         };
-        Ok(Results::of(restore(state)?.sweep(name).map_err(BadInput::of)?, &Artifacts::in_state(state)?))
+        Ok(Results::of(restore(state)?.sweep(name).map_err(BadInput::of)?, &self.artifacts(state)?))
     }
 }
 
-fn restore(state: &Path) -> anyhow::Result<Cluster> {
+pub(super) fn restore(state: &Path) -> anyhow::Result<Cluster> {
     Cluster::restore(RedbStore::read(state)?)
 }

@@ -17,7 +17,7 @@ use crate::BadInput;
 use crate::server::{Config, Server, token};
 
 /// Longer than the worker gives its tasks to stop.
-const WORKER_EXIT_DEADLINE: Duration = Duration::from_secs(15);
+const WORKER_EXIT_DEADLINE: Duration = Duration::from_secs(30);
 /// What a shell reports for a command that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
 
@@ -53,6 +53,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let secret = token::new_secret()?;
     let mut server = Server::start(Config {
         state: state.clone(),
+        artifacts: None,
         listen: (Ipv4Addr::LOCALHOST, 0).into(),
         always_tls: false,
         credentials: Default::default(),

@@ -23,6 +23,9 @@ pub(super) struct Args {
     /// The folder for the state and the artifacts [default: sedcoord in the user's state folder]
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
+    /// Where models, checkpoints and logs go: a folder, or s3://BUCKET/PREFIX [default: artifacts in the state folder]
+    #[arg(long, env = "SEDCOORD_ARTIFACTS", value_name = "URL")]
+    artifacts: Option<String>,
     /// Speak TLS on loopback too
     #[arg(long)]
     tls: bool,
@@ -41,6 +44,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let token = token::find_or_create(&args.credentials)?;
     let config = Config {
         state,
+        artifacts: args.artifacts,
         listen: args.listen,
         always_tls: args.tls,
         credentials: args.credentials,

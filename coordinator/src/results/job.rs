@@ -34,7 +34,7 @@ pub struct JobResults {
     pub attempts: usize,
     /// Which task failed, and why.
     pub error: Option<String>,
-    /// The best epoch's weights, on the coordinator's machine.
+    /// The best epoch's weights: a path on the coordinator's machine, or a URL.
     pub model: Option<String>,
     /// Losses and validation scores by epoch.
     pub curve: Option<String>,
@@ -99,9 +99,7 @@ impl JobResults {
     /// Gathers them from the records of the job's tasks.
     pub fn of<'a>(sweep: SweepView<'a>, job: &'a Job, artifacts: &Artifacts) -> Self {
         let trial = sweep.plan.trial(job);
-        let file = |task: Option<&TaskRecord>, name| {
-            Some(artifacts.path(&task?.artifact(name)?)?.to_string_lossy().into_owned())
-        };
+        let file = |task: Option<&TaskRecord>, name| artifacts.location(&task?.artifact(name)?);
         let (train, failed) = (sweep.train(job), sweep.failed_task(job));
         let trained = train.and_then(TaskRecord::trained);
         let inspected = sweep.plan.inspected(job, sweep.tasks);

@@ -8,8 +8,8 @@ use sedcoord_proto::artifact::CHUNK_BYTES;
 use sedcoord_proto::coordinator_server::Coordinator;
 use sedcoord_proto::worker_message::Kind;
 use sedcoord_proto::{
-    Artifact, Chunk, Command, Hello, NUMERICS_VERSION, StatusReply, StatusRequest, SubmitRequest, SweepName,
-    SweepStatus, UploadPart, Uploaded, WorkerMessage,
+    Artifact, Chunk, Command, Hello, JobFiles, JobId, NUMERICS_VERSION, StatusReply, StatusRequest,
+    SubmitRequest, SweepName, SweepStatus, UploadPart, Uploaded, WorkerMessage,
 };
 use sedcoord_sweep::Sweep;
 use tokio::sync::mpsc;
@@ -117,6 +117,11 @@ impl Coordinator for Api {
 
     async fn download(&self, request: Request<Artifact>) -> Answer<Self::DownloadStream> {
         transfer::download(&self.artifacts, request.get_ref()).await.map(Response::new)
+    }
+
+    async fn files(&self, request: Request<JobId>) -> Answer<JobFiles> {
+        let files = self.engine.ask(move |core| core.cluster.job_files(&request.get_ref().id)).await?;
+        files.map(Response::new).map_err(|unknown| Status::not_found(unknown.to_string()))
     }
 }
 

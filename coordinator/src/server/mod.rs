@@ -29,6 +29,8 @@ use engine::Engine;
 pub struct Config {
     /// The folder for its store and artifacts.
     pub state: PathBuf,
+    /// Where artifacts go, if not to the state folder. See [`Artifacts::open`].
+    pub artifacts: Option<String>,
     /// The API's address.
     pub listen: SocketAddr,
     /// Whether the API speaks TLS on loopback too. On any other address it always does.
@@ -68,8 +70,8 @@ impl Server {
         let store = RedbStore::open(&config.state)?;
         let mut cluster = Cluster::restore(store.load()?)?;
         cluster.pause(|_| !config.resume);
-        let artifacts = Artifacts::in_state(&config.state)?;
-        artifacts.prepare().context("cannot prepare the artifact folder")?;
+        let artifacts = Artifacts::open(config.artifacts.as_deref(), &config.state)?;
+        artifacts.prepare().await?;
         let (api_listener, address) = bind(config.listen).await?;
         let metrics_listener = match config.metrics_listen {
             Some(address) => Some(bind(address).await?),

@@ -1,99 +1,141 @@
 //! Artifacts on their way in and out, in chunks.
 
-use sedcoord_proto::artifact::CHUNK_BYTES;
+use futures_util::TryStreamExt;
+use object_store::buffered::BufWriter;
+use sedcoord_proto::artifact::{CHECKPOINT, CHUNK_BYTES, CURVE, MODEL, PREVIOUS_CHECKPOINT, log_of};
 use sedcoord_proto::upload_part::Kind;
-use sedcoord_proto::{Artifact, Chunk, UploadHeader, UploadPart};
-use tokio::fs::File;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
+use sedcoord_proto::{Artifact, Chunk, TaskRecord, UploadHeader, UploadPart};
+use tokio::io::AsyncWriteExt;
 use tonic::{Status, Streaming};
 
 use super::api::Replies;
-use super::engine::Engine;
-use crate::artifacts::Artifacts;
+use super::engine::{Core, Engine};
+use crate::artifacts::{ArtifactError, Artifacts};
 use crate::scheduler::Event;
 
 const MAX_ARTIFACT_BYTES: u64 = 64 << 30;
 
+impl From<ArtifactError> for Status {
+    fn from(error: ArtifactError) -> Self {
+        match error {
+            ArtifactError::NotPlain => Self::invalid_argument(error.to_string()),
+            ArtifactError::Missing(_) => Self::not_found(error.to_string()),
+            // Workers keep their files and try again.
+            ArtifactError::Storage(_) => {
+                tracing::warn!("{error}");
+                Self::unavailable(error.to_string())
+            }
+        }
+    }
+}
+
 pub(super) async fn upload(
+    engine: &Engine,
+    artifacts: &Artifacts,
+    parts: Streaming<UploadPart>,
+) -> Result<(), Status> {
+    // A call is dropped when its caller goes, and a task lives to abort what S3 has received.
+    let (engine, artifacts) = (engine.clone(), artifacts.clone());
+    let stored = tokio::spawn(async move { store(&engine, &artifacts, parts).await });
+    stored.await.map_err(|_| Status::unavailable("the coordinator is shutting down"))?
+}
+
+pub(super) async fn download(artifacts: &Artifacts, artifact: &Artifact) -> Result<Replies<Chunk>, Status> {
+    Ok(Box::pin(artifacts.read(artifact).await?.map_ok(|data| Chunk { data }).err_into()))
+}
+
+async fn store(
     engine: &Engine,
     artifacts: &Artifacts,
     mut parts: Streaming<UploadPart>,
 ) -> Result<(), Status> {
-    let mut next = async || Ok::<_, Status>(parts.message().await?.and_then(|part| part.kind));
-    let Some(Kind::Header(UploadHeader { artifact: Some(artifact), checkpoint_step })) = next().await? else {
+    let Some(Kind::Header(UploadHeader { artifact: Some(artifact), checkpoint_step })) =
+        next(&mut parts).await?
+    else {
         return Err(Status::invalid_argument("an upload must begin with its header"));
     };
-    let path = artifacts.path(&artifact).ok_or_else(not_plain)?;
-    let Artifact { task, attempt, .. } = artifact.clone();
-    if !engine.ask(move |core| core.cluster.scheduler().is_under_way(&task, attempt)).await? {
-        return Err(stale());
+    let mut writer = artifacts.writer(&artifact)?;
+    let asked = artifact.clone();
+    let checkpoint =
+        engine.ask(move |core| Ok::<_, Status>(admit(core, &asked)?.artifact(CHECKPOINT))).await??;
+    if let Err(status) = receive(artifacts, &mut parts, &mut writer).await {
+        writer.abort().await.ok();
+        return Err(status);
     }
+    if let Some(latest) = checkpoint.as_ref().filter(|_| artifact.name == CHECKPOINT)
+        && let Err(error) = artifacts.copy(latest, &artifact.named(PREVIOUS_CHECKPOINT)).await
+    {
+        // The new checkpoint is worth more than the spare.
+        tracing::warn!("cannot keep the previous checkpoint: {error}");
+    }
+    writer.shutdown().await.map_err(unwritable)?;
+    let trained = artifact.name == MODEL;
+    engine.ask(move |core| record(core, artifact, checkpoint_step)).await??;
+    if let Some(checkpoint) = checkpoint.filter(|_| trained) {
+        artifacts.remove(&checkpoint.named(PREVIOUS_CHECKPOINT));
+    }
+    Ok(())
+}
 
-    let draft = artifacts.receive().map_err(unwritable)?;
-    let mut file = File::from_std(draft.as_file().try_clone().map_err(unwritable)?);
-    let mut size = 0;
+async fn receive(
+    artifacts: &Artifacts,
+    parts: &mut Streaming<UploadPart>,
+    writer: &mut BufWriter,
+) -> Result<(), Status> {
+    let (mut size, mut turn) = (0, None);
     loop {
-        match next().await? {
-            Some(Kind::Data(data)) if size + data.len() as u64 <= MAX_ARTIFACT_BYTES => {
+        match next(parts).await? {
+            Some(Kind::Data(data)) => {
                 size += data.len() as u64;
-                file.write_all(&data).await.map_err(unwritable)?;
+                if size > MAX_ARTIFACT_BYTES {
+                    return Err(Status::out_of_range("an artifact may be at most 64 GiB"));
+                }
+                if size > CHUNK_BYTES as u64 && turn.is_none() {
+                    turn = Some(artifacts.turn_for_large_upload().await);
+                }
+                writer.put(data.into()).await.map_err(ArtifactError::from)?;
             }
-            Some(Kind::Data(_)) => return Err(Status::out_of_range("an artifact may be at most 64 GiB")),
-            Some(Kind::Size(whole)) if whole == size => break,
+            Some(Kind::Size(whole)) if whole == size => return Ok(()),
             _ => return Err(Status::data_loss("the upload was cut short")),
         }
     }
-    file.flush().await.map_err(unwritable)?;
-    let folder = artifacts.clone();
-    tokio::task::spawn_blocking(move || folder.keep(draft, &path))
-        .await
-        .map_err(unwritable)?
-        .map_err(unwritable)?;
+}
 
-    // The attempt may have ended while the file was on its way.
-    let recorded = engine.ask(move |core| {
-        let scheduler = core.cluster.scheduler();
-        let under_way = scheduler.is_under_way(&artifact.task, artifact.attempt);
-        if under_way {
+async fn next(parts: &mut Streaming<UploadPart>) -> Result<Option<Kind>, Status> {
+    Ok(parts.message().await?.and_then(|part| part.kind))
+}
+
+/// The record of the artifact's task, if the artifact is taken. An attempt that has ended may still say how it
+/// went, in its logs and its curve.
+fn admit<'a>(core: &'a Core, Artifact { task, attempt, name }: &Artifact) -> Result<&'a TaskRecord, Status> {
+    let scheduler = core.cluster.scheduler();
+    let is_account = |record: &TaskRecord| {
+        let ranks =
+            record.attempts.get((*attempt as usize).wrapping_sub(1)).map_or(0, |ended| ended.ranks.len());
+        (0..ranks as u32).any(|rank| *name == log_of(rank) || name == CURVE)
+    };
+    let record = scheduler.tasks().get(task);
+    record
+        .filter(|record| scheduler.is_under_way(task, *attempt) || is_account(record))
+        .ok_or_else(|| Status::failed_precondition("the attempt is no longer under way"))
+}
+
+/// The attempt may have ended while the file was on its way.
+fn record(core: &mut Core, artifact: Artifact, checkpoint_step: Option<u64>) -> Result<(), Status> {
+    let task = core.cluster.scheduler().tasks().get(&artifact.task);
+    let known = task.and_then(|task| task.artifact(&artifact.name)).as_ref() == Some(&artifact);
+    let admitted = admit(core, &artifact).map(drop);
+    match admitted {
+        // A log is sent again and again, which must not cost a commit each time.
+        Ok(()) if !known || checkpoint_step.is_some() => {
             core.cluster.handle(Event::Stored { artifact, checkpoint_step }, core.now);
-        } else if scheduler.tasks()[&artifact.task].artifact(&artifact.name).as_ref() != Some(&artifact) {
-            core.cluster.effects.obsolete.push(artifact);
         }
-        under_way
-    });
-    if recorded.await? { Ok(()) } else { Err(stale()) }
+        Err(_) if !known => core.cluster.effects.obsolete.push(artifact),
+        _ => {}
+    }
+    admitted
 }
 
-pub(super) async fn download(artifacts: &Artifacts, artifact: &Artifact) -> Result<Replies<Chunk>, Status> {
-    let opened = File::open(artifacts.path(artifact).ok_or_else(not_plain)?).await;
-    let mut file =
-        opened.map_err(|error| Status::not_found(format!("the coordinator cannot open it: {error}")))?;
-    let (sender, chunks) = mpsc::channel(2);
-    tokio::spawn(async move {
-        loop {
-            let mut data = Vec::with_capacity(CHUNK_BYTES);
-            let chunk = match file.read_buf(&mut data).await {
-                Ok(0) => break,
-                read => read.map(|_| Chunk { data }).map_err(Status::from),
-            };
-            if sender.send(chunk).await.is_err() {
-                break;
-            }
-        }
-    });
-    Ok(Box::pin(ReceiverStream::new(chunks)))
-}
-
-fn not_plain() -> Status {
-    Status::invalid_argument("an artifact's name must be a plain file name")
-}
-
-fn stale() -> Status {
-    Status::failed_precondition("the attempt is no longer under way")
-}
-
-fn unwritable(error: impl std::fmt::Display) -> Status {
-    Status::internal(format!("the coordinator cannot write it: {error:#}"))
+fn unwritable(error: std::io::Error) -> Status {
+    ArtifactError::from(object_store::Error::Generic { store: "upload", source: error.into() }).into()
 }
