@@ -9,7 +9,7 @@ use super::client::Connection;
 use super::{Format, ResultsFormat, emissions, note, print, status_table};
 use crate::BadInput;
 use crate::artifacts::Artifacts;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Records};
 use crate::results::Results;
 use crate::store::RedbStore;
 
@@ -89,5 +89,5 @@ impl Source {
 }
 
 pub(super) fn restore(state: &Path) -> anyhow::Result<Cluster> {
-    Cluster::restore(RedbStore::read(state)?)
+    Cluster::restore(Records::load(|visit| RedbStore::read(state, visit))?)
 }

@@ -54,7 +54,7 @@ impl Engine {
                 let after_commit = core.apply(batch.drain(..));
                 let changes = core.cluster.take_changes();
                 if changes != Records::default() {
-                    store.commit(&changes).context("cannot store the state")?;
+                    store.commit(&changes.writes()).context("cannot store the state")?;
                 }
                 after_commit.into_iter().for_each(|action| action());
                 core.cluster.effects.obsolete.drain(..).for_each(|artifact| artifacts.remove(&artifact));

@@ -20,7 +20,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 
 use crate::artifacts::Artifacts;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Records};
 use crate::store::{RedbStore, Store};
 use engine::Engine;
 
@@ -67,8 +67,8 @@ impl Server {
     /// Opens the state and starts listening.
     pub async fn start(config: Config) -> anyhow::Result<Self> {
         let grpc = if config.uses_tls() { tls::server(&config.credentials)? } else { Default::default() };
-        let store = RedbStore::open(&config.state)?;
-        let mut cluster = Cluster::restore(store.load()?)?;
+        let mut store = RedbStore::open(&config.state)?;
+        let mut cluster = Cluster::restore(Records::load(|visit| store.load(visit))?)?;
         cluster.pause(|_| !config.resume);
         let artifacts = Artifacts::open(config.artifacts.as_deref(), &config.state)?;
         artifacts.prepare().await?;

@@ -1,0 +1,47 @@
+//! Where the records survive a restart: tables of keys and bytes, with one writer.
+
+mod redb;
+#[cfg(test)]
+mod tests;
+
+pub use self::redb::RedbStore;
+use crate::BadInput;
+
+/// Raise it when records that this release writes would be misread by the one before, or the other way round.
+const FORMAT_VERSION: u32 = 2;
+
+/// One change to a table.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Write {
+    /// A word in lower case. A table exists once something is written to it.
+    pub table: &'static str,
+    /// Any text of up to a few kilobytes.
+    pub key: String,
+    /// Of any size. `None` deletes the key.
+    pub value: Option<Vec<u8>>,
+}
+
+/// Takes a table, a key and its value. An error ends the load.
+pub type Visit<'a> = &'a mut dyn FnMut(&str, &str, &[u8]) -> anyhow::Result<()>;
+
+/// Durable storage with one writer. Its calls block, so they belong on a thread of their own.
+pub trait Store: Send {
+    /// Visits everything that has been committed, in the order of the tables' names and then of the keys.
+    fn load(&mut self, visit: Visit) -> anyhow::Result<()>;
+
+    /// Stores all of `writes` or none, however many they are, and returns once they would survive a power cut. Of
+    /// two writes to one key the later counts.
+    ///
+    /// After an error, such as no longer being the leader, it is unknown which of the two happened. The caller
+    /// then tells nobody anything, and drops the store and all that it has built from it.
+    fn commit(&mut self, writes: &[Write]) -> anyhow::Result<()>;
+}
+
+fn check_format(version: u32) -> Result<(), BadInput> {
+    if version == FORMAT_VERSION {
+        return Ok(());
+    }
+    Err(BadInput(format!(
+        "the state has format {version}, and this sedcoord reads format {FORMAT_VERSION}; use the release that wrote it"
+    )))
+}

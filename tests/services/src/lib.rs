@@ -1,0 +1,8 @@
+//! Starts real servers on loopback for the tests. Each is killed when its value is dropped, and one that is not on
+//! `PATH` fails the test.
+
+mod etcd;
+mod service;
+
+pub use etcd::Etcd;
+pub use service::{Service, free_address, wait_for};
