@@ -144,14 +144,20 @@ def optuna_regret(problem: Problem, seed: int) -> float:
     return run.regret()
 
 
-def our_regret(program: Path, problem: Problem, seed: int) -> float:
-    """`program` prints a point on each line, and reads its score, for which higher is better."""
-    run, axes = Run(problem, seed), [f"{axis.kind}:{axis.low}:{axis.high}" for axis in problem.axes]
-    command = [str(program), str(seed), str(TRIALS), *axes]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
-        assert child.stdout
+def drive(program: Path, run: Run, seed: int, trials: int) -> float:
+    """Lets our sampler search, and returns the seconds that one more suggestion takes."""
+    axes = [f"{axis.kind}:{axis.low}:{axis.high}" for axis in run.problem.axes]
+    command, pipe = [str(program), str(seed), str(trials), *axes], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as child:
+        assert child.stdout and child.stderr
         for line in child.stdout:
             print(-run.observe(json.loads(line)), file=child.stdin, flush=True)
+        return float(child.stderr.read())
+
+
+def our_regret(program: Path, problem: Problem, seed: int) -> float:
+    run = Run(problem, seed)
+    drive(program, run, seed, TRIALS)
     return run.regret()
 
 
@@ -181,6 +187,8 @@ def main() -> None:
         ours = [our_regret(args.program, problem, seed) for seed in seeds]
         theirs = [kept[f"{name} {seed}"] for seed in seeds]
         print(f"| {name} | {median_with_interval(ours)} | {median_with_interval(theirs)} |", flush=True)
+    seconds = [drive(args.program, Run(problem, 0), 0, 1000) for problem in PROBLEMS.values()]
+    print(f"\nA suggestion after 1000 trials takes {min(seconds) * 1e3:.2f} to {max(seconds) * 1e3:.2f} ms.")
 
 
 if __name__ == "__main__":

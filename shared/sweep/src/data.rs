@@ -1,7 +1,7 @@
 //! The `[data]` table: where the sets are.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -78,7 +78,7 @@ pub struct Source {
 
 impl Data {
     /// [`anchor`]s every path.
-    pub(crate) fn anchor(&mut self, folder: &Path) {
+    pub(crate) fn anchor(&mut self, folder: &Folders) {
         let pools = [&mut self.strong, &mut self.weak, &mut self.unlabeled, &mut self.validation];
         let sources = pools.into_iter().flatten().flatten().chain(self.tests.values_mut());
         let paths = sources
@@ -87,11 +87,18 @@ impl Data {
     }
 }
 
-/// Makes `path` absolute, taking it from `folder`, or from the home folder if it starts with `~`.
-pub(crate) fn anchor(path: &mut PathBuf, folder: &Path) {
-    let anchored = match (path.strip_prefix("~"), std::env::home_dir()) {
+/// Where a sweep file's paths start. They are the submitter's, wherever a trial is made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Folders {
+    pub file: PathBuf,
+    pub home: Option<PathBuf>,
+}
+
+/// Makes `path` absolute, taking it from the file's folder, or from the home folder if it starts with `~`.
+pub(crate) fn anchor(path: &mut PathBuf, folder: &Folders) {
+    let anchored = match (path.strip_prefix("~"), &folder.home) {
         (Ok(rest), Some(home)) => home.join(rest),
-        _ => folder.join(&path),
+        _ => folder.file.join(&path),
     };
     *path = anchored.components().collect();
 }

@@ -2,7 +2,6 @@
 //! error in any trial points at the line that caused it.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IntoDeserializer};
@@ -23,6 +22,11 @@ pub(crate) fn read<T: DeserializeOwned>(key: &str, value: &Value) -> Result<T, F
 
 pub(crate) fn as_table<'a, 'b>(key: &str, value: &'b Value<'a>) -> Result<&'b DeTable<'a>, Fault> {
     value.get_ref().as_table().ok_or_else(|| Fault::at(value, format!("`{key}` must be a table")))
+}
+
+/// The number that `text` spells, as if it stood at `place`.
+pub(crate) fn literal(text: &str, place: std::ops::Range<usize>) -> Value<'_> {
+    Spanned::new(place, DeValue::parse(text).expect("a finite number is TOML").into_inner())
 }
 
 /// A table in which the dotted `key` has `value`.
@@ -54,7 +58,7 @@ pub(crate) fn find<'a, 'b>(table: &'b DeTable<'a>, key: &str) -> Option<&'b Valu
 }
 
 /// The checked settings that `table` describes, with paths taken from `folder`.
-pub(crate) fn settings(table: &DeTable, folder: &Path) -> Result<Settings, Fault> {
+pub(crate) fn settings(table: &DeTable, folder: &data::Folders) -> Result<Settings, Fault> {
     keys::check_settings(table)?;
     let document = Spanned::new(0..0, with_extractor_kinds(table.clone())?);
     let mut settings = Settings::deserialize(document.into_deserializer()).map_err(|error| {

@@ -12,10 +12,6 @@ use crate::{Embedding, Extractor, ExtractorKind, Fusion, Settings, Source, Vecto
 /// Stands for a name that the user chooses.
 const ANY_NAME: &str = "NAME";
 
-/// Keys of the file format that this version cannot act on. Ignoring one would run another experiment.
-const UNSUPPORTED: [&str; 4] =
-    ["search.trials", "search.objective", "search.early_stopping", "search.budget_kwh"];
-
 /// The tree of settings, taken from their types so that the two cannot drift apart.
 static SETTINGS: LazyLock<Json> = LazyLock::new(|| {
     let mut tree = json!(Settings::default());
@@ -33,6 +29,12 @@ static SETTINGS: LazyLock<Json> = LazyLock::new(|| {
     });
     tree
 });
+
+/// Whether the dotted `key` names a setting whose default is a number.
+pub(crate) fn is_number(key: &str) -> bool {
+    // A median may also be a table of classes.
+    key != "postprocess.median" && key.split('.').fold(&*SETTINGS, |branch, part| &branch[part]).is_number()
+}
 
 /// Checks a table that holds settings alone.
 pub(crate) fn check_settings(table: &DeTable) -> Result<(), Fault> {
@@ -77,9 +79,6 @@ impl Walk<'_> {
 
     fn unknown(&self, key: &Key, siblings: &Json, prefix: &str) -> Fault {
         let name = format!("{prefix}{}", key.get_ref());
-        if UNSUPPORTED.contains(&name.as_str()) {
-            return Fault::at(key, format!("`{name}` is not supported by this version of sedcoord"));
-        }
         let mut known = Vec::new();
         list(siblings, prefix, &mut known);
         list(self.root, "", &mut known);

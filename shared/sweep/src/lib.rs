@@ -20,10 +20,13 @@ mod geometry;
 mod identity;
 mod keys;
 mod lists;
+mod range;
+mod search;
 mod settings;
 mod space;
 mod sweep;
 mod validate;
+mod variant;
 
 pub use data::{Data, Missing, Source};
 pub use embedding::{Embedding, Fusion};
@@ -31,9 +34,10 @@ pub use error::Error;
 pub use extractor::{Extractor, ExtractorKind, Tap, Vector};
 pub use geometry::Geometry;
 pub use identity::TaskKind;
+pub use search::{EarlyStopping, Method, Search};
 pub use settings::{
     Augment, Features, Median, Metrics, Mixup, Model, Network, Postprocess, Precision, Select, SelectMetric,
     Settings, Train, Tune,
 };
-pub use sweep::{Sweep, Trial};
+pub use sweep::{Sweep, Trial, VariantSearch};
 pub use validate::Invalid;

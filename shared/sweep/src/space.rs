@@ -1,17 +1,64 @@
-//! A search space, and the points of its grid.
+//! A `space` table: its axes, and the values that a point gives them.
 
+use sedcoord_search::{Dimension, Point};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::document::{self, Key, Value};
 use crate::error::Fault;
 use crate::keys;
+use crate::range::Range;
 
 /// One setting and the values to try.
 #[derive(Clone)]
 pub(crate) struct Axis<'a> {
     pub key: Key<'a>,
-    pub values: Vec<Value<'a>>,
+    values: Values<'a>,
+}
+
+#[derive(Clone)]
+enum Values<'a> {
+    List(Vec<Value<'a>>),
+    Range(Spanned<Range>),
+}
+
+impl Axis<'_> {
+    /// A list's values are known by their index.
+    pub fn dimension(&self) -> Dimension {
+        match &self.values {
+            Values::Range(range) => range.get_ref().dimension(),
+            // A search can tell that 64 lies between 32 and 128.
+            Values::List(values) if is_ordered(values) => {
+                Dimension::Integer { low: 0, high: values.len() as i64 - 1, log: false }
+            }
+            Values::List(values) => Dimension::Choice(values.len()),
+        }
+    }
+
+    /// The coordinates that stand for all: each of a list, and the ends of a range.
+    pub fn landmarks(&self) -> Vec<f64> {
+        match &self.values {
+            Values::List(values) => (0..values.len()).map(|index| index as f64).collect(),
+            Values::Range(_) => self.dimension().ends().to_vec(),
+        }
+    }
+
+    /// The value at `coordinate`, placed where the file gives it. One from a range is written into `text`.
+    pub fn value<'b>(&'b self, coordinate: f64, text: &'b mut String) -> Value<'b> {
+        match &self.values {
+            Values::List(values) => values[coordinate as usize].clone(),
+            Values::Range(range) => {
+                *text = range.get_ref().literal(coordinate);
+                document::literal(text, range.span())
+            }
+        }
+    }
+}
+
+fn is_ordered(values: &[Value]) -> bool {
+    let numbers: Option<Vec<f64>> = values.iter().map(|value| document::read("", value).ok()).collect();
+    numbers
+        .is_some_and(|numbers| numbers.len() > 2 && (numbers.is_sorted() || numbers.iter().rev().is_sorted()))
 }
 
 /// The axes of a `space` table, in the order written.
@@ -29,37 +76,40 @@ fn collect<'a>(table: &DeTable<'a>, prefix: &str, axes: &mut Vec<Axis<'a>>) -> R
         let name = format!("{prefix}{}", part.get_ref());
         let key = Spanned::new(part.span(), name.clone().into());
         let refuse = |reason: &str| Err(Fault::at(value, format!("`{name}` {reason}")));
-        match value.get_ref() {
-            DeValue::Table(inner) if inner.keys().any(|key| key.get_ref().ends_with("uniform")) => {
-                return refuse(
-                    "is a range, but this version of sedcoord searches grids only: list the values",
-                );
+        let values = match value.get_ref() {
+            DeValue::Table(inner) if Range::is_meant(&name, inner) => {
+                Values::Range(Spanned::new(value.span(), Range::read(&key, value)?))
             }
-            DeValue::Table(inner) => collect(inner, &format!("{name}."), axes)?,
+            DeValue::Table(inner) => {
+                collect(inner, &format!("{name}."), axes)?;
+                continue;
+            }
             DeValue::Array(values) if !values.is_empty() => {
-                if axes.iter().any(|axis| axis.key == key) {
-                    return refuse("is in the space twice");
-                }
                 values.iter().try_for_each(|value| keys::check_settings(&document::nest(&key, value)))?;
-                axes.push(Axis { key, values: values.to_vec() });
+                Values::List(values.to_vec())
             }
-            _ => return refuse("is in a space, so it needs a list of the values to try"),
+            _ => return refuse("is in a space, so it needs a list of the values to try, or a range"),
+        };
+        if axes.iter().any(|axis| axis.key == key) {
+            return refuse("is in the space twice");
         }
+        axes.push(Axis { key, values });
     }
     Ok(())
 }
 
-/// The number of points in the grid.
-pub(crate) fn size(axes: &[Axis]) -> usize {
-    axes.iter().fold(1, |size, axis| size.saturating_mul(axis.values.len()))
-}
-
-/// The value of each axis at point `index`. The last axis changes fastest.
-pub(crate) fn point<'a, 'b>(
-    axes: &'b [Axis<'a>],
-    index: usize,
-) -> impl Iterator<Item = (&'b Key<'a>, &'b Value<'a>)> {
-    axes.iter().enumerate().map(move |(position, axis)| {
-        (&axis.key, &axis.values[index / size(&axes[position + 1..]) % axis.values.len()])
-    })
+/// Every combination, with the last axis changing fastest.
+pub(crate) fn grid(axes: &[Axis]) -> Result<impl ExactSizeIterator<Item = Point> + use<>, Fault> {
+    let size = |axis: &Axis| match &axis.values {
+        Values::List(values) => Ok(values.len()),
+        Values::Range(range) => range.get_ref().steps().ok_or_else(|| {
+            let advice = "list its values, give it a `step`, or set `search.method` to \"random\" or \"tpe\"";
+            Fault::at(range, format!("`{}` is a range, which a grid cannot cover: {advice}", axis.key))
+        }),
+    };
+    let sizes: Vec<usize> = axes.iter().map(size).collect::<Result<_, _>>()?;
+    let product = |sizes: &[usize]| sizes.iter().copied().fold(1, usize::saturating_mul);
+    Ok((0..product(&sizes)).map(move |index| {
+        (0..sizes.len()).map(|axis| (index / product(&sizes[axis + 1..]) % sizes[axis]) as f64).collect()
+    }))
 }

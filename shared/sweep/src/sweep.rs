@@ -1,26 +1,27 @@
 //! Reading a sweep file into its trials.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use sedcoord_search::{Past, Point};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use toml::de::DeTable;
 
+use crate::data::Folders;
 use crate::document::{self, Value};
 use crate::error::Fault;
-use crate::space::{self, Axis};
 use crate::validate::check_name;
-use crate::{Error, Settings, keys};
+use crate::variant::{self, Base, Variant};
+use crate::{Error, Search, Settings, keys};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_TRIALS: usize = 2000;
 const MAX_JOBS: usize = 20_000;
 const CARBON_INTENSITY: &str = "energy.grams_co2_per_kwh";
 const DEFAULT_SEED: u64 = 42;
-const DEFAULT_VARIANT: &str = "default";
 
 /// A checked sweep. Every trial runs once with each seed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,7 +32,27 @@ pub struct Sweep {
     pub seeds: Vec<u64>,
     /// The grid's carbon intensity. It is no setting of any trial, so changing it runs nothing again.
     pub grams_co2_per_kwh: Option<f64>,
+    /// How trials are chosen and stopped.
+    pub search: Search,
     trials: Vec<Trial>,
+    variants: Vec<VariantSearch>,
+    /// What further trials are made from: the file's text, with TPE, and where its paths start.
+    source: Option<(String, Folders)>,
+}
+
+/// The search within one variant.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VariantSearch {
+    /// The variant's.
+    pub name: String,
+    /// The indices of its trials in [`Sweep::trials`].
+    pub first_trials: std::ops::Range<usize>,
+    /// The most trials that it can come to.
+    pub most_trials: usize,
+    /// Where its trials are compared, as shares of their epochs. Empty if none is stopped early.
+    pub rungs: Vec<f64>,
+    /// With TPE: a point means the same values wherever this is equal.
+    pub space: serde_json::Value,
 }
 
 /// A variant at one point of its search space.
@@ -43,6 +64,8 @@ pub struct Trial {
     pub number: u32,
     /// The searched settings, by dotted key, as written.
     pub params: BTreeMap<String, serde_json::Value>,
+    /// Where it lies in its variant's space.
+    pub point: Point,
     /// Every setting, with absolute paths.
     pub settings: Settings,
 }
@@ -65,9 +88,27 @@ impl Sweep {
         read_sweep(text, path).map_err(|fault| fault.locate(path, text))
     }
 
-    /// The trials, variant by variant in the order written.
+    /// The trials that depend on no result, variant by variant in the order written. Only TPE has others.
     pub fn trials(&self) -> &[Trial] {
         &self.trials
+    }
+
+    /// The variants, in the order written.
+    pub fn variants(&self) -> &[VariantSearch] {
+        &self.variants
+    }
+
+    /// TPE's next trial for the variant at index `variant`, given all of its trials so far. `None` if the space has
+    /// no valid point left.
+    pub fn suggest(&self, variant: usize, history: &[Past]) -> Option<Trial> {
+        let (text, folders) = self.source.as_ref()?;
+        let (base, variants) = read_experiment(DeTable::parse(text).ok()?.into_inner(), folders).ok()?;
+        let (variant, mut trial) = (variants.get(variant)?, None);
+        sedcoord_search::suggest(&variant.space(), self.search.seed, history, |point| {
+            trial = variant.trial(&base, point.clone()).ok();
+            trial.is_some()
+        });
+        Some(Trial { number: history.len() as u32 + 1, ..trial? })
     }
 }
 
@@ -75,48 +116,62 @@ fn read_sweep(text: &str, path: &Path) -> Result<Sweep, Fault> {
     let path = std::path::absolute(path).map_err(|error| Fault::new(error.to_string()))?;
     let folder = path.parent().filter(|folder| folder.to_str().is_some());
     let folder = folder.ok_or_else(|| Fault::new("the path of the sweep file's folder must be UTF-8"))?;
+    let home = std::env::home_dir().filter(|home| home.to_str().is_some());
+    let folders = Folders { file: folder.to_owned(), home };
 
-    let mut base = DeTable::parse(text)?.into_inner();
-    let own_keys = json!({"name": 0, "seeds": 0, "variants": 0, "space": 0, "search": {"method": 0},
-        "energy": {"grams_co2_per_kwh": 0}});
-    keys::check_settings_and(&base, own_keys)?;
-    let name = read_name(&base.remove("name").ok_or_else(|| Fault::new("the sweep needs a `name`"))?)?;
-    let seeds = base.remove("seeds").map_or(Ok(vec![DEFAULT_SEED]), |seeds| read_seeds(&seeds))?;
-    if let Some(method) = document::find(&base, "search.method")
-        && method.get_ref().as_str() != Some("grid")
-    {
-        return Err(Fault::at(
-            method,
-            "`search.method` must be \"grid\": this version of sedcoord has no other",
-        ));
-    }
-    base.remove("search");
-    let grams_co2_per_kwh = document::find(&base, CARBON_INTENSITY).map(read_carbon_intensity).transpose()?;
-    if let Some(energy) = base.remove("energy") {
-        document::as_table("energy", &energy)?;
-    }
-    let space = space::axes(base.remove("space").as_ref())?;
-    let variants = match base.remove("variants") {
-        Some(variants) => read_variants(&variants, &space)?,
-        None => vec![Variant { name: DEFAULT_VARIANT.into(), overrides: DeTable::new(), axes: space }],
-    };
+    let file = DeTable::parse(text)?.into_inner();
+    keys::check_settings_and(&file, own_keys())?;
+    let name = read_name(file.get("name").ok_or_else(|| Fault::new("the sweep needs a `name`"))?)?;
+    let seeds = file.get("seeds").map_or(Ok(vec![DEFAULT_SEED]), read_seeds)?;
+    let grams_co2_per_kwh = document::find(&file, CARBON_INTENSITY).map(read_carbon_intensity).transpose()?;
+    let (base, variants) = read_experiment(file, &folders)?;
 
-    let count =
-        variants.iter().fold(0, |count: usize, variant| count.saturating_add(space::size(&variant.axes)));
+    let sizes: Vec<usize> =
+        variants.iter().map(|variant| variant.size(&base.search)).collect::<Result<_, _>>()?;
+    let count = sizes.iter().copied().fold(0, usize::saturating_add);
     if count > MAX_TRIALS || count * seeds.len() > MAX_JOBS {
         return Err(Fault::new(format!(
             "{count} trials with {} seeds is too many: a sweep may have {MAX_TRIALS} trials and {MAX_JOBS} jobs",
             seeds.len()
         )));
     }
-    let mut trials = Vec::with_capacity(count);
-    for variant in &variants {
-        trials.extend(variant.trials(&base, folder)?);
+    let (mut trials, mut searches) = (Vec::with_capacity(count), Vec::new());
+    let is_tpe = base.search.method == crate::Method::Tpe;
+    for (variant, size) in variants.iter().zip(sizes) {
+        let own = variant.first_trials(&base)?;
+        searches.push(VariantSearch {
+            name: variant.name.clone(),
+            first_trials: trials.len()..trials.len() + own.len(),
+            most_trials: if is_tpe { size } else { own.len() },
+            rungs: if size > 1 { base.search.rungs(&own) } else { Vec::new() },
+            space: if is_tpe { variant.describe()? } else { serde_json::Value::Null },
+        });
+        trials.extend(own);
     }
-    Ok(Sweep { name, seeds, grams_co2_per_kwh, trials })
+    let source = is_tpe.then(|| (text.to_owned(), folders.clone()));
+    Ok(Sweep { name, seeds, grams_co2_per_kwh, search: base.search, trials, variants: searches, source })
 }
 
-fn read_name(value: &Value) -> Result<String, Fault> {
+/// The top-level keys that are not settings.
+fn own_keys() -> serde_json::Value {
+    json!({"name": 0, "seeds": 0, "variants": 0, "space": 0, "search": Search::default(),
+        "energy": {"grams_co2_per_kwh": 0}})
+}
+
+/// The part of a file that its trials are made from.
+fn read_experiment<'a>(
+    mut table: DeTable<'a>,
+    folders: &'a Folders,
+) -> Result<(Base<'a>, Vec<Variant<'a>>), Fault> {
+    let search = table.get("search").map_or(Ok(Search::default()), Search::read)?;
+    let variants = variant::read_all(table.remove("variants"), table.remove("space"))?;
+    for key in own_keys().as_object().into_iter().flat_map(serde_json::Map::keys) {
+        table.remove(key.as_str());
+    }
+    Ok((Base { table, folders, search }, variants))
+}
+
+pub(crate) fn read_name(value: &Value) -> Result<String, Fault> {
     let name = document::composed(&document::read::<String>("name", value)?);
     check_name("name", &name).map_err(|invalid| Fault::at(value, invalid.to_string()))?;
     Ok(name)
@@ -140,90 +195,4 @@ fn read_carbon_intensity(value: &Value) -> Result<f64, Fault> {
         value,
         format!("`{CARBON_INTENSITY}` is in grams, and must be 0 or from 2 to 5000, not {grams}"),
     ))
-}
-
-fn read_variants<'a>(value: &Value<'a>, space: &[Axis<'a>]) -> Result<Vec<Variant<'a>>, Fault> {
-    let tables = value.get_ref().as_array().filter(|tables| !tables.is_empty());
-    let tables = tables.ok_or_else(|| Fault::at(value, "each variant is a table headed `[[variants]]`"))?;
-    let mut names = BTreeSet::new();
-    let read = |table| {
-        let variant = Variant::read(table, space)?;
-        if !names.insert(variant.name.clone()) {
-            return Err(Fault::at(table, format!("there is already a variant named `{}`", variant.name)));
-        }
-        Ok(variant)
-    };
-    tables.iter().map(read).collect()
-}
-
-struct Variant<'a> {
-    name: String,
-    overrides: DeTable<'a>,
-    axes: Vec<Axis<'a>>,
-}
-
-impl<'a> Variant<'a> {
-    fn read(value: &Value<'a>, shared_space: &[Axis<'a>]) -> Result<Self, Fault> {
-        // Quoted dotted keys, as a space has them, mean the same here.
-        let mut overrides = DeTable::new();
-        for (key, value) in document::as_table("variants", value)? {
-            document::overlay(&mut overrides, &document::nest(key, value));
-        }
-        keys::check_settings_and(&overrides, json!({"name": 0, "search": 0, "space": 0}))?;
-        let name = read_name(
-            &overrides.remove("name").ok_or_else(|| Fault::at(value, "a variant needs a `name`"))?,
-        )?;
-        let search =
-            overrides.remove("search").map_or(Ok(true), |search| document::read("search", &search))?;
-        let own_space = space::axes(overrides.remove("space").as_ref())?;
-
-        let is_fixed = |axis: &Axis| !search || document::find(&overrides, axis.key.get_ref()).is_some();
-        if let Some(axis) = own_space.iter().find(|axis| is_fixed(axis)) {
-            let conflict = if search { "also fixes it" } else { "has `search = false`" };
-            return Err(Fault::at(
-                &axis.key,
-                format!("variant `{name}` searches `{}` but {conflict}", axis.key),
-            ));
-        }
-        let is_shared = |axis: &&Axis| !is_fixed(axis) && own_space.iter().all(|own| own.key != axis.key);
-        let axes = shared_space.iter().filter(is_shared).chain(&own_space).cloned().collect();
-        Ok(Self { name, overrides, axes })
-    }
-
-    fn trials(&self, base: &DeTable<'a>, folder: &Path) -> Result<Vec<Trial>, Fault> {
-        let mut seen = HashMap::new();
-        let trial = |index| {
-            let trial = self.trial(base, index, folder)?;
-            match seen.insert(json!(trial.settings).to_string(), index) {
-                None => Ok(trial),
-                Some(earlier) => Err(self.repeated(earlier, index)),
-            }
-        };
-        (0..space::size(&self.axes)).map(trial).collect()
-    }
-
-    fn trial(&self, base: &DeTable<'a>, index: usize, folder: &Path) -> Result<Trial, Fault> {
-        let mut table = base.clone();
-        // The variant goes last, so that what it fixes survives an axis that sets a whole table.
-        for (key, value) in space::point(&self.axes, index) {
-            document::overlay(&mut table, &document::nest(key, value));
-        }
-        document::overlay(&mut table, &self.overrides);
-        let settings = document::settings(&table, folder).map_err(|fault| match self.name.as_str() {
-            DEFAULT_VARIANT => fault,
-            name => Fault { message: format!("{} (variant `{name}`)", fault.message), ..fault },
-        })?;
-        let params = space::point(&self.axes, index)
-            .map(|(key, value)| Ok((key.to_string(), document::read(key.get_ref(), value)?)))
-            .collect::<Result<_, Fault>>()?;
-        Ok(Trial { variant: self.name.clone(), number: index as u32 + 1, params, settings })
-    }
-
-    /// The error for two points of the grid that come to the same settings.
-    fn repeated(&self, earlier: usize, later: usize) -> Fault {
-        let mut pairs = space::point(&self.axes, earlier).zip(space::point(&self.axes, later));
-        let (_, (key, value)) =
-            pairs.find(|((_, a), (_, b))| a.span() != b.span()).expect("two points differ");
-        Fault::at(value, format!("two values of `{key}` give variant `{}` the same settings", self.name))
-    }
 }

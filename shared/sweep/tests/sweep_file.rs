@@ -145,10 +145,7 @@ fn contradictions_and_repeats_are_refused() {
 }
 
 #[test]
-fn what_this_version_cannot_do_is_not_ignored() {
-    assert_refused("[search]\nmethod = 'tpe'", 4, "must be \"grid\"");
-    assert_refused("[search]\ntrials = 4", 4, "`search.trials` is not supported");
-    assert_refused("[space]\n'train.lr' = { log_uniform = [1e-4, 1e-3] }", 4, "grids only");
+fn a_figure_out_of_its_range_is_refused() {
     assert_refused("energy.grams_co2_per_kwh = 0.4", 3, "is in grams");
     assert_refused("energy = 400", 3, "energy");
     assert_refused("train.devices = 0", 3, "from 1 to 256");
