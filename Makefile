@@ -33,7 +33,7 @@ lint:
 	$(LINTERS)/bin/ruff check
 	$(LINTERS)/bin/ruff format --check
 	$(LINTERS)/bin/mypy --strict scripts examples
-	$(LINTERS)/bin/shellcheck .ci/run $$(grep -l '^#!/usr/bin/env bash' scripts/* -d skip)
+	$(LINTERS)/bin/shellcheck .ci/run $$(grep -l '^#!/usr/bin/env bash' scripts/* examples/* -d skip)
 
 gpu-bundle: build
 	scripts/with-libtorch scripts/gpu-bundle $(BIN) $(BUNDLE) $(SHARED)

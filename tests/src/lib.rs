@@ -29,6 +29,13 @@ pub struct Home(TempDir);
 /// A process that ends with the test.
 pub struct Running(pub Child);
 
+impl Running {
+    /// The JSON that it has printed by its end.
+    pub fn printed(&mut self) -> Value {
+        json(&std::io::read_to_string(self.0.stdout.take().unwrap()).unwrap())
+    }
+}
+
 impl Drop for Running {
     fn drop(&mut self) {
         self.0.kill().ok();
@@ -92,9 +99,7 @@ impl Home {
 
     /// Returns once the coordinator of the `state` folder has recorded a checkpoint.
     pub fn wait_for_checkpoint(&self, state: &str) {
-        let inside =
-            |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        let attempts = || inside(self.path(state).join("artifacts")).flat_map(inside);
+        let attempts = || inside(&self.path(state).join("artifacts")).flat_map(|task| inside(&task));
         let pause = || std::thread::sleep(Duration::from_millis(20));
         let stored = (0..6000)
             .inspect(|_| pause())
@@ -102,6 +107,16 @@ impl Home {
         assert!(stored, "no checkpoint within two minutes");
         // The record follows the file.
         (0..15).for_each(|_| pause());
+    }
+
+    /// The process of this rank, among those that were started with this home.
+    pub fn rank(&self, rank: u32) -> u32 {
+        let marks = [format!("HOME={}\0", self.0.path().display()), format!("SEDCOORD_RANK={rank}\0")];
+        let process = inside(Path::new("/proc")).find(|process| {
+            let environment = fs::read_to_string(process.join("environ"));
+            environment.is_ok_and(|environment| marks.iter().all(|mark| environment.contains(mark)))
+        });
+        process.expect("the rank is running").file_name().unwrap().to_str().unwrap().parse().unwrap()
     }
 
     /// Starts `coord serve`.
@@ -125,6 +140,19 @@ impl Server {
             page.lines().filter_map(|line| line.strip_prefix(metric)?.strip_prefix('{')?.rsplit_once("} "));
         samples.map(|(labels, value)| (labels.to_owned(), value.parse().unwrap())).collect()
     }
+}
+
+/// What a folder holds, if it is there.
+pub fn inside(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Sends the signal, such as `TERM`, to each of the processes. A negative number is a process group.
+#[track_caller]
+pub fn signal(name: &str, processes: impl IntoIterator<Item = impl ToString>) {
+    let mut kill = Command::new("sh");
+    kill.args(["-c", "kill -s \"$0\" -- \"$@\"", name]).args(processes.into_iter().map(|id| id.to_string()));
+    succeeded(kill.output().unwrap());
 }
 
 /// Asserts the exit status, and returns standard output and standard error.

@@ -29,6 +29,32 @@ pub fn catching<T>(work: impl FnOnce() -> T) -> anyhow::Result<T> {
     })
 }
 
+/// Repeats `write` for as long as the disk is full. It reports no progress meanwhile, so the agent's deadline
+/// ends the wait.
+pub fn with_room(mut write: impl FnMut() -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let mut warned = false;
+    loop {
+        match write() {
+            Err(error) if is_disk_full(&error) => {
+                if !std::mem::replace(&mut warned, true) {
+                    tracing::warn!("waiting for room: {error:#}");
+                }
+                std::thread::sleep(sedcoord_agent::ROOM_RETRY);
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn is_disk_full(error: &anyhow::Error) -> bool {
+    match error.downcast_ref() {
+        Some(sedcoord_data::Error::Write { cause, .. }) => {
+            sedcoord_agent::is_disk_full(&std::io::Error::from(cause.kind()).into())
+        }
+        _ => sedcoord_agent::is_disk_full(error),
+    }
+}
+
 pub fn is_bad_input(error: &anyhow::Error) -> bool {
     error.is::<BadInput>()
         || matches!(error.downcast_ref(), Some(sedcoord_extractors::Error::Input(_)))

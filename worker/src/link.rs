@@ -1,6 +1,7 @@
 //! A rank's end of the pipes to its agent.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,8 @@ use sedcoord_proto::{
 };
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+
+static SENT: AtomicBool = AtomicBool::new(false);
 
 pub struct Link {
     readings: Receiver<MeterReading>,
@@ -39,6 +42,12 @@ impl Link {
 /// A failure to write means that the agent is gone, which the reading thread acts on.
 pub fn send(kind: Kind) {
     write_message(&mut io::stdout().lock(), &RankEvent { kind: Some(kind) }).ok();
+    SENT.store(true, Ordering::Relaxed);
+}
+
+/// Whether the agent has been sent anything since the last call.
+pub fn take_sent() -> bool {
+    SENT.swap(false, Ordering::Relaxed)
 }
 
 /// Enters `phase`, and returns a function that reports what is done of it, out of how much.

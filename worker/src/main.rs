@@ -12,6 +12,7 @@ mod link;
 mod model_file;
 mod output;
 mod predict;
+mod pulse;
 mod ranks;
 mod scoring;
 mod tasks;

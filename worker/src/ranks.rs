@@ -1,6 +1,7 @@
 //! How the ranks of a job meet, and keep to the same decisions.
 
-use std::net::{IpAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -11,11 +12,12 @@ use sedcoord_proto::{Phase, RankOrder, rank_event};
 use tch::{Device, Tensor};
 
 use crate::link;
+use crate::pulse::Pulse;
 
 /// One rank may spend hours on features that another finds cached. It is the agent that ends an attempt which has
 /// stopped reporting, so c10d's own limit only has to stay out of the way.
-const COLLECTIVE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
-const WAITING_REPORT_INTERVAL: Duration = Duration::from_millis(500);
+const COLLECTIVE_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
+const PULSE_INTERVAL: Duration = Duration::from_millis(250);
 
 /// This process among a job's ranks.
 pub struct Ranks {
@@ -51,18 +53,45 @@ impl Ranks {
         Ok(ranks)
     }
 
-    /// Waits for ranks that still have features to make, showing the agent that this one is not the one that hangs.
-    pub fn wait_for_preparation(&self) {
-        let (waiting, done) = mpsc::channel::<()>();
+    /// Runs `prepare`, and then waits for the ranks that take longer. That wait counts as progress only while one
+    /// of them makes some, so the agent's deadline bounds it whatever becomes of them or of the network.
+    pub fn prepare_together<T>(
+        &self,
+        order: &RankOrder,
+        prepare: impl FnOnce() -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        if self.collective.is_trivial() {
+            return prepare();
+        }
+        let (pulse, waiting) =
+            (self.connect_pulse(order).context("cannot reach the other ranks")?, &AtomicBool::new(false));
         std::thread::scope(|scope| {
+            let (_unfinished, finished) = mpsc::channel::<()>();
             scope.spawn(move || {
-                while done.recv_timeout(WAITING_REPORT_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                    drop(link::enter(Phase::Features));
+                while finished.recv_timeout(PULSE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                    let waiting = waiting.load(Ordering::Relaxed);
+                    if pulse.beat(!waiting && link::take_sent()) && waiting {
+                        drop(link::enter(Phase::Features));
+                    }
                 }
             });
-            let _waiting = waiting;
+            let prepared = prepare()?;
+            waiting.store(true, Ordering::Relaxed);
             self.poll(0);
-        });
+            Ok(prepared)
+        })
+    }
+
+    fn connect_pulse(&self, order: &RankOrder) -> anyhow::Result<Pulse> {
+        let peers = if self.is_first() {
+            let listener = TcpListener::bind((order.address.as_str(), 0))?;
+            self.poll(listener.local_addr()?.port().into());
+            listener.incoming().take(self.collective.world() - 1).collect::<Result<_, _>>()?
+        } else {
+            let first: SocketAddr = order.rendezvous.parse()?;
+            vec![TcpStream::connect((first.ip(), self.poll(0)[0] as u16))?]
+        };
+        Ok(Pulse::new(peers, self.is_first())?)
     }
 
     pub fn alone(device: Device) -> Ranks {

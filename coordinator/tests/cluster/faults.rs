@@ -62,18 +62,6 @@ pub fn a_killed_workers_job_moves_with_its_checkpoint() {
     assert_resumed(client.finish());
 }
 
-pub fn workers_and_waiting_clients_outlast_a_killed_coordinator() {
-    let site = Site::new(&format!("seeds = [{NEEDS_RESUMING}]"));
-    let server = site.serve("127.0.0.1:0");
-    let _worker = Process::start(site.worker(&server, "--devices cpu"));
-    let client = Process::start(site.ask(&server, "submit s.toml --wait --json"));
-    let [rank, _] = site.wait_for_checkpoint();
-    drop(server.process);
-    wait_until_gone(rank);
-    let _server = site.serve(&server.address);
-    assert_resumed(client.finish());
-}
-
 pub fn run_carries_on_after_an_interrupt_or_a_kill_and_leaves_no_orphan() {
     for (signal, status) in [(Signal::SIGINT, Some(130)), (Signal::SIGKILL, None)] {
         let site = Site::new(&format!("seeds = [{NEEDS_RESUMING}]"));

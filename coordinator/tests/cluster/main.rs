@@ -4,12 +4,14 @@
 
 mod energy;
 mod faults;
+mod files;
 mod ranks;
 mod refusals;
 mod site;
 mod stand_in;
 mod sweeps;
 mod tls;
+mod workers;
 
 use std::process::ExitCode;
 
@@ -57,8 +59,14 @@ fn all_trials() -> Vec<Trial> {
         faults::each_kind_of_failure_has_its_retries_and_stops_no_other_job,
         faults::a_rank_that_makes_no_progress_is_ended,
         faults::a_killed_workers_job_moves_with_its_checkpoint,
-        faults::workers_and_waiting_clients_outlast_a_killed_coordinator,
         faults::run_carries_on_after_an_interrupt_or_a_kill_and_leaves_no_orphan,
+        workers::a_job_finishes_with_no_coordinator_and_is_delivered_to_the_next,
+        workers::files_wait_on_the_worker_while_the_storage_fails,
+        workers::a_worker_that_outstayed_its_lease_stops_its_stale_attempt,
+        workers::a_batch_worker_exits_when_idle_and_not_before,
+        files::a_state_folder_gives_a_jobs_files_and_every_attempts_log,
+        files::a_log_is_followed_from_before_its_start_to_its_end,
+        files::artifacts_go_to_s3_and_only_the_coordinator_has_its_keys,
         ranks::ranks_on_one_worker_meet_on_loopback_and_see_each_others_gpus,
         ranks::a_job_spans_two_workers_that_share_a_gpu_over_gloo,
         ranks::the_rank_that_failed_first_is_named_and_every_device_is_freed,

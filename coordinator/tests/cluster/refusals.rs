@@ -12,11 +12,11 @@ use tonic::Code;
 use crate::site::{Process, Server, Site, TOKEN, expect, expect_json};
 use crate::stand_in::NEEDS_RESUMING;
 
-fn code<T>(outcome: Result<T, tonic::Status>) -> Code {
+pub fn code<T>(outcome: Result<T, tonic::Status>) -> Code {
     outcome.map_or_else(|status| status.code(), |_| Code::Ok)
 }
 
-async fn connect(server: &Server, token: &str) -> Client {
+pub async fn connect(server: &Server, token: &str) -> Client {
     Access::new(std::slice::from_ref(&server.address), Token::new(token).unwrap(), &Default::default())
         .unwrap()
         .connect()
@@ -39,8 +39,9 @@ pub async fn every_call_needs_the_token() {
         code(wrong.work(tokio_stream::empty()).await),
         code(wrong.upload(tokio_stream::empty()).await),
         code(wrong.download(Artifact::default()).await),
+        code(wrong.files(JobId::default()).await),
     ];
-    assert_eq!(codes, [Code::Unauthenticated; 8]);
+    assert_eq!(codes, [Code::Unauthenticated; 9]);
 
     for mut command in [site.ask(&server, "submit s.toml"), site.worker(&server, "--devices cpu")] {
         command.env("SEDCOORD_TOKEN", "mistyped").env("SEDCOORD_LOG", "trace");

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-use sedcoord_proto::artifact::{CHECKPOINT, CHUNK_BYTES, MANIFEST, MODEL};
+use sedcoord_proto::artifact::{CHECKPOINT, CHUNK_BYTES, CURVE, MANIFEST, MODEL, SCORES};
 use sedcoord_proto::failure::Kind::{Input, Job, Machine, OutOfMemory};
 use sedcoord_proto::rank_event::Kind as Event;
 use sedcoord_proto::task_result::Kind as Answer;
@@ -22,6 +22,9 @@ pub const RUNS_OUT_OF_MEMORY: u64 = 3;
 pub const HANGS: u64 = 4;
 /// Takes checkpoints for ever, unless it was given one to carry on from.
 pub const NEEDS_RESUMING: u64 = 5;
+/// Takes steps, each with a checkpoint and a line of its log, until the data folder holds a file called `finish`.
+/// The file `step` there counts them.
+pub const RUNS_UNTIL_TOLD: u64 = 6;
 
 /// A file in the data folder that says what happens to the meter in the train phase. Each line is `tick`, to wait
 /// for the reading to change, or `FILE=VALUE`, to change a file in the folder named after the rank's GPU.
@@ -89,6 +92,11 @@ pub fn model() -> Vec<u8> {
     (0..5 * CHUNK_BYTES / 2).map(|index| (index % 251) as u8).collect()
 }
 
+/// What [`RUNS_UNTIL_TOLD`] logs in so many steps.
+pub fn log(steps: u64) -> String {
+    (1..=steps).map(|step| format!("step {step}\n")).collect()
+}
+
 fn perform(
     order: &RankOrder,
     readings: &Receiver<MeterReading>,
@@ -145,6 +153,7 @@ fn perform(
         }
         task_spec::Kind::Evaluate(EvaluateSpec { test_set }) => {
             assert!(fs::read(input.join(MODEL)).unwrap() == model());
+            fs::write(output.join(SCORES), test_set).unwrap();
             Answer::Evaluate(EvaluateResult { scores: scores.filter(|_| test_set == "dev_test") })
         }
         // A scripted meter stands still, so only its tick is passed on, in milliseconds.
@@ -175,13 +184,19 @@ fn misbehave(seed: u64, data: &Path, input: &Path, output: &Path) -> Result<(), 
         }
         RUNS_OUT_OF_MEMORY => return Err(Failure::new(OutOfMemory, "no room for the batch")),
         HANGS => std::thread::sleep(Duration::MAX),
-        NEEDS_RESUMING if !input.join(CHECKPOINT).exists() => {
+        NEEDS_RESUMING | RUNS_UNTIL_TOLD if seed == RUNS_UNTIL_TOLD || !input.join(CHECKPOINT).exists() => {
             let family = json!([std::process::id(), std::os::unix::process::parent_id()]);
             fs::write(data.join("pids"), family.to_string()).unwrap();
             for step in 1.. {
-                fs::write(input.join("draft"), step.to_string()).unwrap();
-                fs::rename(input.join("draft"), output.join(CHECKPOINT)).unwrap();
+                for file in [output.join(CHECKPOINT), output.join(CURVE), data.join("step")] {
+                    fs::write(input.join("draft"), step.to_string()).unwrap();
+                    fs::rename(input.join("draft"), file).unwrap();
+                }
                 send(Event::Checkpointed(Checkpointed { step }));
+                eprintln!("step {step}");
+                if data.join("finish").exists() {
+                    break;
+                }
                 std::thread::sleep(Duration::from_millis(20));
             }
         }

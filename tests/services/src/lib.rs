@@ -2,7 +2,9 @@
 //! `PATH` fails the test.
 
 mod etcd;
+mod s3;
 mod service;
 
 pub use etcd::Etcd;
+pub use s3::S3;
 pub use service::{Service, free_address, wait_for};

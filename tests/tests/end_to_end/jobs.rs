@@ -2,9 +2,8 @@
 
 use std::fmt::Write as _;
 use std::fs;
-use std::process::Stdio;
 
-use sedcoord_tests::{Home, Running, Tensors, ended_with, json, number, succeeded};
+use sedcoord_tests::{Home, Tensors, ended_with, json, number, succeeded};
 use serde_json::Value;
 
 fn run(home: &Home, name: &str) -> Value {
@@ -64,28 +63,6 @@ fn the_best_epoch_is_kept_under_the_recipes_names() {
         "the model names its owner's folders"
     );
     assert!(model.tensors != Tensors::at(&jobs[1]["model"]).tensors, "two seeds gave one model");
-}
-
-#[test]
-fn a_killed_run_carries_on_to_the_bits_of_an_unbroken_one() {
-    let home = Home::with_sounds();
-    home.write_sweep("long", "", "epochs = 30\n");
-    let mut command = home.command("coord", "run long.toml --state broken");
-    let first = Running(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
-    home.wait_for_checkpoint("broken");
-    drop(first);
-
-    let resumed = json(&succeeded(home.coord("run long.toml --state broken --json")))["jobs"][0].take();
-    assert!(
-        resumed["attempts"] == 2 && read_text(&resumed["log"]).contains("carrying on after epoch"),
-        "{resumed}"
-    );
-    let unbroken = run(&home, "long")[0].take();
-    assert!(Tensors::at(&resumed["model"]) == Tensors::at(&unbroken["model"]));
-    assert_eq!(
-        resumed["tests"]["dev_test"]["teacher"]["psds1"],
-        unbroken["tests"]["dev_test"]["teacher"]["psds1"]
-    );
 }
 
 /// Writes a job's stored student scores as the folder of tables that `coord score` reads.

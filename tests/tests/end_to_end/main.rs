@@ -1,6 +1,7 @@
 //! The whole product, used as a researcher uses it.
 
 mod bad_input;
+mod checkpoints;
 mod cluster;
 mod embeddings;
 mod jobs;

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use sedcoord_tests::{Home, Running, json, number, succeeded};
+use sedcoord_tests::{Home, Running, json, number, signal, succeeded};
 use serde_json::Value;
 
 /// The one job of a sweep that has succeeded, having learnt on `devices` devices.
@@ -28,17 +28,6 @@ fn two_and_three_ranks_learn() {
     }
 }
 
-/// The process whose standard error is rank 1's log, within this test's own folder.
-fn second_rank(home: &Home) -> String {
-    let folder = home.path("").canonicalize().unwrap();
-    let mut processes = fs::read_dir("/proc").unwrap().flatten();
-    let rank = processes.find(|process| {
-        let log = fs::read_link(process.path().join("fd/2"));
-        log.is_ok_and(|log| log.starts_with(&folder) && log.ends_with("rank1.log.txt"))
-    });
-    rank.expect("rank 1 is running").file_name().into_string().unwrap()
-}
-
 #[test]
 fn a_job_whose_second_rank_is_killed_carries_on_from_its_checkpoint() {
     let home = Home::with_sounds();
@@ -46,7 +35,7 @@ fn a_job_whose_second_rank_is_killed_carries_on_from_its_checkpoint() {
     let mut command = home.command("coord", "run wide.toml --devices cpu,cpu --state state --json");
     let mut run = Running(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
     home.wait_for_checkpoint("state");
-    succeeded(Command::new("sh").args(["-c", &format!("kill -9 {}", second_rank(&home))]).output().unwrap());
+    signal("KILL", [home.rank(1)]);
 
     let job = learnt(&std::io::read_to_string(run.0.stdout.take().unwrap()).unwrap(), 2);
     assert!(run.0.wait().unwrap().success() && job["attempts"] == 2, "{job}");

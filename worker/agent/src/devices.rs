@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Stdio;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use sedcoord_proto::{CudaDevice, CudaDevices, Device, device, read_message};
 
 use crate::metering::Metering;
-use crate::{BadOptions, Options};
+use crate::{BadOptions, Options, memory};
 
 /// Loading the CUDA libraries from a cold network disk can take a minute.
 const LISTING_DEADLINE: Duration = Duration::from_secs(300);
@@ -49,6 +50,8 @@ pub(crate) struct Slot {
     /// It is the worker's only compute slot.
     pub alone: bool,
     pub metering: Metering,
+    /// Locked while a rank's process is on the device.
+    pub occupancy: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// The compute slots, followed by the host slot.
@@ -64,24 +67,32 @@ pub(crate) async fn choose(options: &Options, program: &Path) -> anyhow::Result<
         system_root: options.system_root.clone(),
         tick: Duration::ZERO,
     };
-    let slot = |name, kind: device::Kind, model, threads| Slot {
-        device: Device { name, kind: kind.into(), model, ..Device::default() },
+    let memory = memory::usable_bytes(Path::new("/"));
+    let slot = |name, kind: device::Kind, (model, memory_bytes), threads| Slot {
+        device: Device { name, kind: kind.into(), model, memory_bytes, ..Device::default() },
         gpu_uuid: None,
         threads,
         alone: names.len() == 1,
         metering: metering.clone(),
+        occupancy: Arc::default(),
     };
     // Equal shares, so that a job's numbers do not depend on which slot it gets.
     let threads = (all_threads / names.len() as u32).max(1);
     let compute = names.iter().enumerate().map(|(position, name)| match *name {
-        DeviceName::Cpu => slot(format!("cpu:{position}"), device::Kind::Cpu, cpu_model(), threads),
+        DeviceName::Cpu => slot(format!("cpu:{position}"), device::Kind::Cpu, (cpu_model(), memory), threads),
         DeviceName::Cuda(index) => Slot {
             gpu_uuid: Some(gpus[index].uuid.clone()),
-            ..slot(format!("cuda:{index}"), device::Kind::Cuda, gpus[index].model.clone(), threads)
+            ..slot(
+                format!("cuda:{index}"),
+                device::Kind::Cuda,
+                (gpus[index].model.clone(), gpus[index].memory_bytes),
+                threads,
+            )
         },
     });
-    let mut slots: Vec<Slot> =
-        compute.chain([slot("host".into(), device::Kind::Host, cpu_model(), all_threads)]).collect();
+    let mut slots: Vec<Slot> = compute
+        .chain([slot("host".into(), device::Kind::Host, (cpu_model(), memory), all_threads)])
+        .collect();
     let choose_sources = move || {
         std::thread::scope(|scope| {
             slots.iter_mut().for_each(|slot| drop(scope.spawn(|| slot.choose_source())))

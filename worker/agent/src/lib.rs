@@ -3,15 +3,19 @@
 
 mod attempt;
 mod child;
+mod courier;
 mod devices;
 mod gauge;
+mod holdings;
 mod ledger;
+mod memory;
 mod meter;
 mod metering;
 mod network;
 mod options;
 mod scratch;
 mod session;
+mod supervision;
 mod transfer;
 
 use std::io::IsTerminal;
@@ -25,8 +29,10 @@ use tracing_subscriber::EnvFilter;
 pub use devices::DeviceName;
 pub use meter::{Meter, MeterError};
 pub use options::{BadOptions, Options, cache_dir};
+pub use scratch::{ROOM_RETRY, is_disk_full};
 
-/// Works for the coordinator until SIGINT or SIGTERM, reconnecting whenever the connection breaks.
+/// Works for the coordinator until SIGINT or SIGTERM, or until it is idle if the options say so. Its tasks run
+/// on while the connection is broken.
 ///
 /// An error that holds a [`BadOptions`] is the user's to put right, and calls for exit status 2.
 pub fn run(options: Options) -> anyhow::Result<()> {
@@ -58,8 +64,9 @@ pub async fn run_until(
     let cache = cache_dir(options.cache.clone())?;
     let scratch = scratch::Scratch::create(&cache)
         .with_context(|| format!("cannot write to the cache {}", cache.display()))?;
-    let host = attempt::Host { program, cache, scratch, slots, deadline: options.stall_deadline() };
-    session::serve(&access, Arc::new(host), options.collective_address, shutdown).await
+    let (deadline, checkpoint_seconds) = (options.stall_deadline(), options.checkpoint_seconds);
+    let host = attempt::Host { program, cache, scratch, slots, deadline, checkpoint_seconds };
+    session::serve(&access, Arc::new(host), &options, shutdown).await
 }
 
 /// Sends logs to standard error. `SEDCOORD_LOG` sets the level, as `RUST_LOG` does elsewhere.

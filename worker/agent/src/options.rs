@@ -30,6 +30,17 @@ pub struct Options {
     #[arg(long, env = "SEDCOORD_STALL_SECONDS", value_name = "SECONDS", default_value_t = 900)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pub stall_seconds: u32,
+    /// Take a checkpoint this often, between two steps
+    #[arg(long, env = "SEDCOORD_CHECKPOINT_SECONDS", value_name = "SECONDS", default_value_t = 30)]
+    pub checkpoint_seconds: u32,
+    /// After SIGTERM or SIGINT, exit within this time, having taken and stored the tasks' checkpoints
+    #[arg(long, env = "SEDCOORD_GRACE_SECONDS", value_name = "SECONDS", default_value_t = 25)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub grace_seconds: u32,
+    /// Exit after this long without a task [60 if no time is given]
+    #[arg(long, env = "SEDCOORD_EXIT_WHEN_IDLE", value_name = "SECONDS", num_args = 0..=1)]
+    #[arg(default_missing_value = "60", value_parser = clap::value_parser!(u32).range(1..))]
+    pub exit_when_idle: Option<u32>,
     /// The address at which ranks on other workers reach this one [default: the one from which it reaches the
     /// coordinator]
     #[arg(long, env = "SEDCOORD_COLLECTIVE_ADDRESS", value_name = "IP")]

@@ -11,6 +11,15 @@ use tempfile::TempDir;
 /// A younger folder may belong to an agent that has yet to lock it.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
+/// How often a write to a full disk is tried again.
+pub const ROOM_RETRY: Duration = Duration::from_secs(2);
+
+/// Whether the error's cause is a disk, or a quota, that is full.
+pub fn is_disk_full(error: &anyhow::Error) -> bool {
+    let mut kinds = error.chain().filter_map(|cause| cause.downcast_ref().map(io::Error::kind));
+    kinds.any(|kind| matches!(kind, io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+}
+
 /// Removed on drop. It is locked meanwhile, which lets a later agent clear what a killed one left.
 pub(crate) struct Scratch {
     folder: TempDir,

@@ -1,193 +1,206 @@
-//! The connection to the coordinator, and the attempts that it orders.
+//! The connection to the coordinator, and when the worker leaves.
 
-use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
-use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use sedcoord_proto::access::{Access, Client, TLS_HINT, Unreachable};
-use sedcoord_proto::report::End;
-use sedcoord_proto::worker_message::Kind;
-use sedcoord_proto::{Command, Hello, Meet, NUMERICS_VERSION, RankId, Report, Start, WorkerMessage, command};
-use tokio::sync::{mpsc, watch};
+use sedcoord_proto::command::Kind;
+use sedcoord_proto::{Command, Hello, Meet, NUMERICS_VERSION, Start};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status, Streaming};
 
-use crate::BadOptions;
 use crate::attempt::{Attempt, Host};
-use crate::network;
+use crate::holdings::Holdings;
+use crate::transfer::Uplink;
+use crate::{BadOptions, Options, network};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
-/// How long stopped attempts get to store a checkpoint that is on its way, and the coordinator to say goodbye.
-const WIND_DOWN: Duration = Duration::from_secs(10);
+/// Short, since the worker's lease is running.
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
 
-/// Registers, works, and registers again whenever the connection breaks.
+struct Session<'a> {
+    name: String,
+    access: &'a Access,
+    options: &'a Options,
+    host: Arc<Host>,
+    holdings: watch::Sender<Holdings>,
+    /// Set while the worker is registered.
+    client: watch::Sender<Option<Client>>,
+}
+
+/// Works until `shutdown`, or until it has been idle for long enough. No rank outlives this call.
 pub(crate) async fn serve(
     access: &Access,
     host: Arc<Host>,
-    address: Option<IpAddr>,
+    options: &Options,
     shutdown: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
-    let mut agent = Agent { name: worker_name(), host, address, last_reports: BTreeMap::new() };
-    let mut shutdown = pin!(shutdown);
-    let mut pause = Duration::ZERO;
-    loop {
-        let registered = tokio::select! {
-            registered = async { tokio::time::sleep(pause).await; agent.register(access).await } => registered,
-            () = &mut shutdown => return Ok(()),
+    let (holdings, client) = Default::default();
+    let session = Session { name: worker_name(), access, options, host, holdings, client };
+    let mut attempts = JoinSet::new();
+    let work = async {
+        let outcome = tokio::select! {
+            () = shutdown => Ok(()),
+            idle = session.idleness() => idle,
         };
-        match registered {
-            Ok(link) => match agent.work(link, shutdown.as_mut()).await {
-                Ok(()) => return Ok(()),
-                Err(error) => {
-                    tracing::info!("lost the coordinator ({error:#}); its tasks here were stopped");
+        session.leave().await;
+        outcome
+    };
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        Err(error) = session.stay_connected(&mut attempts) => Err(error),
+    };
+    attempts.shutdown().await;
+    outcome
+}
+
+impl Session<'_> {
+    /// Registers, obeys, and registers again whenever the connection breaks. Attempts run on meanwhile.
+    async fn stay_connected(&self, attempts: &mut JoinSet<()>) -> anyhow::Result<Infallible> {
+        let mut pause = FIRST_RETRY;
+        loop {
+            match self.register().await {
+                Ok(commands) => {
+                    let cause = self.obey(commands, attempts).await?;
+                    if !self.holdings.borrow().is_idle() {
+                        tracing::info!("lost the coordinator ({cause}); the tasks here carry on");
+                    }
                     pause = FIRST_RETRY;
                 }
-            },
-            Err(error) if error.is::<BadOptions>() => return Err(error),
-            Err(error) => {
-                if pause <= FIRST_RETRY {
-                    tracing::info!("{error}; trying again until it does");
+                Err(error) if error.is::<BadOptions>() => return Err(error),
+                Err(error) => {
+                    if pause == FIRST_RETRY {
+                        tracing::info!("{error}; trying again");
+                    }
+                    pause = LONGEST_RETRY.min(2 * pause);
                 }
-                pause = (pause * 2).clamp(2 * FIRST_RETRY, LONGEST_RETRY);
             }
+            self.holdings.send_modify(Holdings::disconnect);
+            self.client.send_replace(None);
+            // Spread out, so that a new leader does not meet all of its workers at once.
+            tokio::time::sleep(pause / 2 + pause * u32::from(random() as u8) / 512).await;
         }
     }
-}
 
-struct Agent {
-    name: String,
-    host: Arc<Host>,
-    /// For the ranks, if the user chose it.
-    address: Option<IpAddr>,
-    /// By device. Replayed at each registration, so that an attempt that was cut off is still paid for.
-    last_reports: BTreeMap<String, Report>,
-}
-
-struct Link {
-    client: Client,
-    outbox: mpsc::Sender<WorkerMessage>,
-    commands: Streaming<Command>,
-}
-
-#[derive(Default)]
-struct Running {
-    attempts: JoinSet<(Start, Report)>,
-    /// Each passes on its rank's rendezvous. Dropping one stops its attempt.
-    controls: HashMap<RankId, watch::Sender<Option<String>>>,
-}
-
-impl Agent {
-    async fn register(&self, access: &Access) -> anyhow::Result<Link> {
-        let (mut client, coordinator) = access.reach().await.map_err(|error| match error {
+    async fn register(&self) -> anyhow::Result<Streaming<Command>> {
+        let (mut client, coordinator) = self.access.reach().await.map_err(|error| match error {
             Unreachable::Untrusted(..) => BadOptions(error.to_string()).into(),
-            Unreachable::Silent(_) => anyhow::Error::new(error),
+            _ => anyhow::Error::new(error),
         })?;
-        let address = match self.address {
+        let address: IpAddr = match self.options.collective_address {
             Some(address) => address,
             None => network::address_towards(&coordinator).await?,
         };
-        let (outbox, messages) = mpsc::channel(64);
         let hello = Hello {
             worker: self.name.clone(),
             devices: self.host.slots.iter().map(|slot| slot.device.clone()).collect(),
             numerics_version: NUMERICS_VERSION,
-            held: self.last_reports.values().cloned().collect(),
-            leaving: false,
             address: address.to_string(),
+            ..Hello::default()
         };
-        outbox.send(WorkerMessage { kind: Some(Kind::Hello(hello)) }).await?;
-        let commands = client.work(ReceiverStream::new(messages)).await.map_err(refusal)?.into_inner();
+        let messages = UnboundedReceiverStream::new(self.update(|holdings| holdings.connect(hello)));
+        let commands = client.work(messages).await.map_err(refusal)?.into_inner();
         let devices: Vec<&str> = self.host.slots.iter().map(|slot| slot.device.name.as_str()).collect();
         tracing::info!("registered as {} with {}", self.name, devices.join(", "));
-        Ok(Link { client, outbox, commands })
+        self.client.send_replace(Some(client));
+        Ok(commands)
     }
 
-    /// Returns `Ok` after `shutdown`, and an error when the connection breaks. No attempt outlives it.
-    async fn work(
-        &mut self,
-        mut link: Link,
-        shutdown: Pin<&mut impl Future<Output = ()>>,
-    ) -> anyhow::Result<()> {
-        let mut running = Running::default();
-        let outcome = self.obey(&mut link, &mut running, shutdown).await;
-        running.controls.clear();
-        let wind_down = async {
-            // Said first, so that the devices about to be freed get no new task.
-            link.outbox.send(WorkerMessage { kind: Some(Kind::Leaving(Default::default())) }).await.ok();
-            while let Some(finished) = running.attempts.join_next().await {
-                if let Ok((start, report)) = finished {
-                    self.finish(&link.outbox, start, report).await;
-                }
-            }
-            // The coordinator ends its side once it has read everything from ours.
-            drop(link.outbox);
-            while let Ok(Some(_)) = link.commands.message().await {}
-        };
-        tokio::time::timeout(WIND_DOWN, wind_down).await.ok();
-        running.attempts.shutdown().await;
-        outcome
-    }
-
+    /// Returns why the connection broke.
     async fn obey(
-        &mut self,
-        link: &mut Link,
-        running: &mut Running,
-        mut shutdown: Pin<&mut impl Future<Output = ()>>,
-    ) -> anyhow::Result<()> {
+        &self,
+        mut commands: Streaming<Command>,
+        attempts: &mut JoinSet<()>,
+    ) -> anyhow::Result<String> {
         loop {
-            tokio::select! {
-                () = &mut shutdown => return Ok(()),
-                Some(finished) = running.attempts.join_next() => {
-                    let (start, report) = finished?;
-                    running.controls.retain(|id, _| Some(id) != start.id.as_ref());
-                    self.finish(&link.outbox, start, report).await;
+            let command = tokio::select! {
+                command = commands.message() => command,
+                Some(ended) = attempts.join_next() => {
+                    ended.context("the agent has a bug")?;
+                    continue;
                 }
-                command = link.commands.message() => {
-                    let command = command.map_err(|status| anyhow::anyhow!("{}", status.message()))?;
-                    match command.context("it closed the connection")?.kind {
-                        Some(command::Kind::Start(start)) => self.begin(link, running, start)?,
-                        Some(command::Kind::Stop(id)) => drop(running.controls.remove(&id)),
-                        Some(command::Kind::Meet(Meet { id, rendezvous })) => {
-                            if let Some(control) = id.and_then(|id| running.controls.get(&id)) {
-                                control.send_replace(Some(rendezvous));
-                            }
-                        }
-                        Some(command::Kind::Ack(_)) => {}
-                        None => tracing::warn!("ignoring a command from a newer coordinator"),
-                    }
+            };
+            match command.map(|command| command.map(|command| command.kind)) {
+                Ok(Some(Some(Kind::Start(start)))) => self.begin(start, attempts)?,
+                Ok(Some(Some(Kind::Stop(id)))) => self.update(|holdings| holdings.stop(&id)),
+                Ok(Some(Some(Kind::Ack(id)))) => self.update(|holdings| holdings.acknowledge(&id)),
+                Ok(Some(Some(Kind::Meet(Meet { id, rendezvous })))) => {
+                    self.update(|holdings| holdings.meet(&id.unwrap_or_default(), rendezvous));
                 }
+                Ok(Some(None)) => tracing::warn!("ignoring a command from a newer coordinator"),
+                Ok(None) => return Ok("it closed the connection".into()),
+                Err(status) => return Ok(status.message().into()),
             }
         }
     }
 
-    fn begin(&self, link: &Link, running: &mut Running, start: Start) -> anyhow::Result<()> {
-        let id = start.id.clone().context("it ordered a nameless task")?;
+    fn begin(&self, start: Start, attempts: &mut JoinSet<()>) -> anyhow::Result<()> {
+        let id = start.id.clone().context("the coordinator ordered a nameless task")?;
         let slot = self.host.slots.iter().find(|slot| slot.device.name == start.device);
-        let slot = slot.context("it named an unknown device")?.clone();
-        tracing::info!("{}: attempt {} starts on {}", start.label, id.attempt, start.device);
-        let (control_sender, control) = watch::channel(None);
-        running.controls.insert(id.clone(), control_sender);
-        let (host, client, reports) = (self.host.clone(), link.client.clone(), link.outbox.clone());
-        let attempt = Attempt { host, client, slot, id, start: start.clone(), reports, control };
-        running.attempts.spawn(async move { (start, attempt.run().await) });
+        let slot = slot.context("the coordinator named an unknown device")?.clone();
+        if let Some(control) = self.update(|holdings| holdings.begin(&id, &start)) {
+            tracing::info!("{}: attempt {} starts on {}", start.label, id.attempt, start.device);
+            let (host, holdings, uplink) =
+                (self.host.clone(), self.holdings.clone(), Uplink(self.client.subscribe()));
+            attempts.spawn(Attempt { host, uplink, slot, id, start, holdings, control }.run());
+        }
         Ok(())
     }
 
-    async fn finish(&mut self, outbox: &mpsc::Sender<WorkerMessage>, start: Start, report: Report) {
-        match &report.end {
-            Some(End::Result(_)) => tracing::info!("{}: done", start.label),
-            Some(End::Failure(failure)) => tracing::info!("{}: failed: {}", start.label, failure.message),
-            _ => tracing::info!("{}: stopped", start.label),
+    /// Completes when the worker has had nothing to do for the time that `--exit-when-idle` gives.
+    async fn idleness(&self) -> anyhow::Result<()> {
+        let Some(seconds) = self.options.exit_when_idle else { return std::future::pending().await };
+        let mut holdings = self.holdings.subscribe();
+        loop {
+            let begun = holdings.wait_for(Holdings::is_idle).await?.begun;
+            let busy = holdings.wait_for(|holdings| holdings.begun != begun);
+            if tokio::time::timeout(Duration::from_secs(seconds.into()), busy).await.is_err() {
+                break;
+            }
         }
-        self.last_reports.insert(start.device, report.clone());
-        // If the connection is gone, the next registration replays it.
-        outbox.send(WorkerMessage { kind: Some(Kind::Report(report)) }).await.ok();
+        anyhow::ensure!(
+            self.client.borrow().is_some(),
+            "no task for {seconds} s, and no coordinator answers"
+        );
+        tracing::info!("no task for {seconds} s");
+        Ok(())
+    }
+
+    /// Returns once the coordinator has every rank's checkpoint and last report, or the grace period is over.
+    async fn leave(&self) {
+        let grace = Duration::from_secs(self.options.grace_seconds.into());
+        self.update(|holdings| holdings.leave(grace));
+        let (mut holdings, mut client) = (self.holdings.subscribe(), self.client.subscribe());
+        let goodbye = async {
+            holdings.wait_for(Holdings::is_idle).await.ok();
+            // A call that is still being made has yet to deliver its `Hello`.
+            if !self.holdings.borrow().is_empty() {
+                client.wait_for(Option::is_some).await.ok();
+            }
+            // The coordinator ends its side once it has read everything from ours.
+            self.update(Holdings::disconnect);
+            client.wait_for(Option::is_none).await.ok();
+        };
+        let mut parent = self.client.subscribe();
+        let orphaned = async { parent.wait_for(Option::is_none).await.map(drop) };
+        tokio::select! {
+            () = goodbye => {}
+            // The coordinator of `coord run` does not come back.
+            _ = orphaned, if self.options.exit_with_stdin => {}
+            () = tokio::time::sleep(grace) => tracing::warn!("leaving without the coordinator's answer"),
+        }
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut Holdings) -> T) -> T {
+        let mut answer = None;
+        self.holdings.send_modify(|holdings| answer = Some(change(holdings)));
+        answer.expect("it has been called")
     }
 }
 
@@ -204,5 +217,9 @@ fn refusal(status: Status) -> anyhow::Error {
 /// Containers share host names and process numbers, hence the random part.
 fn worker_name() -> String {
     let host = nix::unistd::gethostname().unwrap_or_default();
-    format!("{}-{:08x}", host.to_string_lossy(), RandomState::new().hash_one(()) as u32)
+    format!("{}-{:08x}", host.to_string_lossy(), random() as u32)
+}
+
+fn random() -> u64 {
+    RandomState::new().hash_one(())
 }

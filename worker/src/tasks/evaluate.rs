@@ -6,6 +6,7 @@ use sedcoord_proto::{EvaluateResult, Phase, artifact};
 use tch::Tensor;
 
 use super::Context;
+use crate::failure::with_room;
 use crate::inference::{Engine, Output};
 use crate::link;
 use crate::model_file::{Both, Model, try_both};
@@ -30,7 +31,7 @@ pub fn run(context: &Context, test_set: &str) -> anyhow::Result<EvaluateResult> 
     });
 
     let _progress = link::enter(Phase::Score);
-    save_scores(context, set, &manifest.classes, &outputs)?;
+    with_room(|| save_scores(context, set, &manifest.classes, &outputs))?;
     if !set.labelled {
         return Ok(EvaluateResult { scores: None });
     }

@@ -7,6 +7,7 @@ use sedcoord_proto::{InspectResult, Phase, TestSetSummary, artifact};
 
 use super::Context;
 use crate::embedder::Located;
+use crate::failure::with_room;
 use crate::link;
 
 pub fn run(context: &Context) -> anyhow::Result<InspectResult> {
@@ -24,7 +25,7 @@ pub fn run(context: &Context) -> anyhow::Result<InspectResult> {
             .warnings
             .push(format!("the extractor `{name}` has no `macs` method, so MACs per clip leave it out"));
     }
-    manifest.save(&context.output(artifact::MANIFEST))?;
+    with_room(|| Ok(manifest.save(&context.output(artifact::MANIFEST))?))?;
     let summary = |set: &Set| TestSetSummary {
         digest: manifest.test_digest(set).to_string(),
         clips: set.recordings.len() as u64,

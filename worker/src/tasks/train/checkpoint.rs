@@ -1,16 +1,19 @@
-//! Everything that another attempt needs to carry on after an epoch as if nothing had happened.
+//! Everything that another attempt needs to carry on after a step as if nothing had happened.
 
 use std::path::Path;
 
+use anyhow::ensure;
+use sedcoord_data::Digest;
 use sedcoord_model::training::{Adam, State};
 use sedcoord_model::{Crnn, Weights};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tch::{Device, Tensor};
 
 use crate::model_file::{Both, add_weights, read_weights};
 use crate::tensor_file::{Format, Reader, Writer};
 
-const FORMAT: Format = Format { name: "checkpoint", version: 1 };
+const FORMAT: Format = Format { name: "checkpoint", version: 2 };
 const MOMENTS: [&str; 2] = ["adam.first_moment.", "adam.second_moment."];
 const BEST: &str = "best.";
 
@@ -29,14 +32,22 @@ pub struct Epoch {
     /// The part of `seconds` spent inside steps.
     pub step_seconds: f64,
     /// The part of `step_seconds` spent reading features and embeddings that do not stay on the device.
-    #[serde(default)]
     pub data_seconds: f64,
+}
+
+/// The epoch that is under way. It may have all of its steps, and lack only its validation.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Unfinished {
+    pub steps: u64,
+    /// Those steps' share of the epoch's line.
+    pub line: Epoch,
 }
 
 /// What has happened so far.
 #[derive(Default)]
 pub struct History {
     pub curve: Vec<Epoch>,
+    pub unfinished: Unfinished,
     /// The weights after [`History::best_epoch`].
     pub best: Option<Both<Weights>>,
 }
@@ -48,17 +59,32 @@ impl History {
         validated.max_by(|a, b| a.1.total_cmp(&b.1))
     }
 
-    pub fn add(&mut self, epoch: Epoch, state: &State) {
-        self.curve.push(epoch);
-        if self.best_epoch().is_some_and(|(best, _)| best == epoch.epoch) {
+    /// The number of the epoch that is under way, counted from 1.
+    pub fn epoch(&self) -> u32 {
+        self.curve.len() as u32 + 1
+    }
+
+    /// The steps taken in all.
+    pub fn steps(&self, epoch_steps: u64) -> u64 {
+        self.curve.len() as u64 * epoch_steps + self.unfinished.steps
+    }
+
+    /// Ends the epoch that is under way, and returns its line.
+    pub fn finish_epoch(&mut self, objective: Option<f64>, state: &State) -> Epoch {
+        let line = Epoch { epoch: self.epoch(), objective, ..std::mem::take(&mut self.unfinished).line };
+        self.curve.push(line);
+        if self.best_epoch().is_some_and(|(best, _)| best == line.epoch) {
             self.best = Some([&state.student, &state.teacher].map(Weights::snapshot));
         }
+        line
     }
 }
 
 pub fn save(path: &Path, network: &Crnn, state: &State, history: &History) -> anyhow::Result<()> {
     let mut file = Writer::new(&FORMAT);
     file.note("curve", &history.curve);
+    file.note("unfinished_epoch", &history.unfinished);
+    file.note("checksum", &checksum(network, state, history));
     add_weights(&mut file, "", network, [&state.student, &state.teacher]);
     if let Some(best) = &history.best {
         add_weights(&mut file, BEST, network, best.each_ref());
@@ -80,7 +106,28 @@ pub fn load(path: &Path, network: &Crnn, device: Device) -> anyhow::Result<(Stat
         anyhow::Ok(moment)
     };
     let adam = Adam { first_moment: moment(MOMENTS[0])?, second_moment: moment(MOMENTS[1])? };
-    let mut history = History { curve: file.note("curve")?, best: None };
+    let mut history =
+        History { curve: file.note("curve")?, unfinished: file.note("unfinished_epoch")?, best: None };
     history.best = history.best_epoch().map(|_| read_weights(&file, BEST, network, device)).transpose()?;
-    Ok((State { student, teacher, adam }, history))
+    let state = State { student, teacher, adam };
+    let is_intact = file.note::<Digest>("checksum")? == checksum(network, &state, &history);
+    ensure!(is_intact, "{} fails its checksum", path.display());
+    Ok((state, history))
+}
+
+/// It is of the values and not of the file, so it also shows that they were read as they were meant.
+fn checksum(network: &Crnn, state: &State, history: &History) -> Digest {
+    let mut digests = Vec::new();
+    let mut add = |(_, tensor): (&str, Tensor)| {
+        let mut bytes = vec![0; tensor.numel() * tensor.kind().elt_size_in_bytes()];
+        tensor.copy_data_u8(&mut bytes, tensor.numel());
+        digests.push(Digest::of(&bytes));
+    };
+    for weights in [&state.student, &state.teacher].into_iter().chain(history.best.iter().flatten()) {
+        network.named(&weights.to(Device::Cpu)).for_each(&mut add);
+    }
+    for moment in [&state.adam.first_moment, &state.adam.second_moment] {
+        network.named_parameters(&moment.to(Device::Cpu)).for_each(&mut add);
+    }
+    Digest::of(json!([digests, history.curve, history.unfinished]).to_string().as_bytes())
 }

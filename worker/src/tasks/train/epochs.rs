@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use sedcoord_model::training::{Plan, Schedule, Trainer};
+use sedcoord_model::training::{Examples, Plan, Schedule, Trainer};
 use sedcoord_proto::rank_event::Kind;
 use sedcoord_proto::{Phase, Progress};
 
-use super::checkpoint::Epoch;
+use super::checkpoint::History;
+use super::saving::Checkpoints;
 use crate::failure::JobFailed;
 use crate::link;
 use crate::ranks::Ranks;
@@ -18,6 +19,7 @@ const MAX_QUEUED_STEPS: usize = 1024;
 
 pub struct Epochs<'a> {
     pub trainer: Trainer<'a>,
+    examples: &'a Examples<'a>,
     ranks: &'a Ranks,
     schedule: Schedule,
     progress: Progress,
@@ -25,16 +27,19 @@ pub struct Epochs<'a> {
 }
 
 impl<'a> Epochs<'a> {
-    /// `done` of the `total` epochs have been trained.
-    pub fn new(trainer: Trainer<'a>, ranks: &'a Ranks, schedule: Schedule, done: u32, total: u32) -> Self {
-        let [done, total] = [done, total].map(|epochs| u64::from(epochs) * schedule.epoch_steps());
-        Epochs {
-            trainer,
-            ranks,
-            schedule,
-            progress: Progress { done, total, ..Progress::default() },
-            queued_steps: 1,
-        }
+    /// The job has `total` epochs, and has come as far as `history`.
+    pub fn new(
+        trainer: Trainer<'a>,
+        examples: &'a Examples<'a>,
+        ranks: &'a Ranks,
+        schedule: Schedule,
+        history: &History,
+        total: u32,
+    ) -> Self {
+        let (done, total) =
+            (history.steps(schedule.epoch_steps()), u64::from(total) * schedule.epoch_steps());
+        let progress = Progress { done, total, ..Progress::default() };
+        Epochs { trainer, examples, ranks, schedule, progress, queued_steps: 1 }
     }
 
     /// Steps in an epoch.
@@ -42,15 +47,16 @@ impl<'a> Epochs<'a> {
         self.schedule.epoch_steps()
     }
 
-    /// Trains epoch number `epoch`, counted from 1.
-    pub fn train(&mut self, epoch: u32) -> anyhow::Result<Epoch> {
+    /// Takes the steps that the epoch under way still lacks.
+    pub fn train(&mut self, history: &mut History, checkpoints: &mut Checkpoints) -> anyhow::Result<()> {
+        let (epoch, mut lap) = (history.epoch(), Instant::now());
         self.progress.epoch = Some(epoch);
         self.progress = report(self.progress, Phase::Train);
-        let (mut record, mut plans) = (Epoch { epoch, ..Epoch::default() }, self.schedule.epoch(epoch - 1));
+        let mut plans = self.schedule.epoch(epoch - 1).skip(history.unfinished.steps as usize);
         loop {
             let queue: Vec<Plan> = plans.by_ref().take(self.queued_steps).collect();
-            let Some(last) = queue.last() else { return Ok(record) };
-            let start = Instant::now();
+            let Some(last) = queue.last() else { return Ok(()) };
+            let (start, read_before) = (Instant::now(), self.examples.reading());
             let losses = self.trainer.run(&queue);
             let (seconds, share) = (start.elapsed().as_secs_f64(), queue.len() as f64 / self.steps() as f64);
             let finite = (losses.strong + losses.weak + losses.consistency_strong + losses.consistency_weak)
@@ -59,16 +65,21 @@ impl<'a> Epochs<'a> {
                 || format!("the loss became NaN by step {} (epoch {epoch}); try a lower train.lr", last.step);
             ensure!(finite, JobFailed(diverged()));
 
-            record.strong_loss += share * losses.strong;
-            record.weak_loss += share * losses.weak;
-            record.strong_consistency += share * losses.consistency_strong;
-            record.weak_consistency += share * losses.consistency_weak;
-            record.step_seconds += seconds;
+            history.unfinished.steps += queue.len() as u64;
+            let line = &mut history.unfinished.line;
+            line.strong_loss += share * losses.strong;
+            line.weak_loss += share * losses.weak;
+            line.strong_consistency += share * losses.consistency_strong;
+            line.weak_consistency += share * losses.consistency_weak;
+            line.seconds += std::mem::replace(&mut lap, Instant::now()).elapsed().as_secs_f64();
+            line.step_seconds += seconds;
+            line.data_seconds += (self.examples.reading() - read_before).as_secs_f64();
             let fitting = REPORT_INTERVAL.as_secs_f64() * queue.len() as f64 / seconds;
             // Each queue ends in a sum over the ranks, so all go by the first one's clock.
             self.queued_steps = (self.ranks.poll(fitting as u32)[0] as usize).clamp(1, MAX_QUEUED_STEPS);
             (self.progress.done, self.progress.loss) = (last.step, Some(losses.strong + losses.weak));
             report(self.progress, Phase::Train);
+            checkpoints.offer(self.trainer.state(), history)?;
         }
     }
 

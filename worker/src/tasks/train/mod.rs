@@ -2,40 +2,39 @@
 
 mod checkpoint;
 mod epochs;
+mod saving;
 mod validation;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context as _, ensure};
-use checkpoint::{Epoch, History};
+use anyhow::Context as _;
+use checkpoint::History;
 use epochs::Epochs;
+use saving::Checkpoints;
 use sedcoord_data::Manifest;
 use sedcoord_model::training::{Examples, Schedule, State, Trainer};
-use sedcoord_proto::rank_event::Kind;
-use sedcoord_proto::{Checkpointed, Losses, TrainResult, artifact};
+use sedcoord_proto::{Losses, TrainResult, artifact};
 use sedcoord_sweep::{Network, Settings};
 use tch::Tensor;
 use validation::Validation;
 
 use super::Context;
-use crate::failure::JobFailed;
+use crate::failure::{JobFailed, with_room};
 use crate::inference::{Engine, Inputs};
 use crate::model_file::{Model, try_both};
 use crate::ranks::Ranks;
+use crate::scoring;
 use crate::tensor_file::write_atomically;
-use crate::{link, scoring};
-
-/// A checkpoint is taken after the first epoch, and then at the end of any epoch this long after the one before.
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Every rank trains and validates alike. The first writes the files, and returns the result.
 pub fn run(context: &Context, seed: u64) -> anyhow::Result<Option<TrainResult>> {
     let ranks = Ranks::meet(&context.order, context.device)?;
     let (settings, manifest) = (&context.settings, context.manifest()?);
-    let mut engine = Engine::new(settings, context.sizes(&manifest), context.device);
-    let cached = context.cached(&manifest, &manifest.training_sets())?;
-    // Ranks that share a cache have shared the making of it, by its locks.
-    ranks.wait_for_preparation();
+    // Ranks that share a cache share the making of it, by its locks.
+    let (mut engine, cached) = ranks.prepare_together(&context.order, || {
+        let engine = Engine::new(settings, context.sizes(&manifest), context.device);
+        Ok((engine, context.cached(&manifest, &manifest.training_sets())?))
+    })?;
     engine.join(ranks);
     let ranks = &engine.ranks;
     let Inputs { mels, embeddings } = context.on_device(&cached[..3]);
@@ -48,49 +47,43 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<Option<TrainResult>> 
     )?;
     let schedule = Schedule::new(settings, seed, [0, 1, 2].map(|pool| cached[pool].len()));
 
-    let (state, mut history) = resume(context, &engine)?
+    // Made before the ranks agree on where to resume, so that none trains while a signal would still kill another.
+    let mut checkpoints = Checkpoints::new(context, &engine, schedule.epoch_steps())?;
+    let (state, mut history) = saving::resume(context, &engine)?
         .unwrap_or_else(|| (State::start(&engine.network, seed, context.device), History::default()));
-    let (done, total) = (history.curve.len() as u32, settings.train.epochs);
-    ensure!(ranks.poll(done).iter().all(|&other| other == done), "the ranks have different checkpoints");
+    let (first, total) = (history.epoch(), settings.train.epochs);
     let trainer = Trainer::new(&engine.network, settings, engine.path, state, &examples, &*ranks.collective);
-    let mut epochs = Epochs::new(trainer, ranks, schedule, done, total);
-    let save = |epochs: &Epochs, history: &History| {
-        checkpoint::save(
-            &context.output(artifact::CHECKPOINT),
-            &engine.network,
-            epochs.trainer.state(),
-            history,
-        )
-    };
-    let mut saved: Option<Instant> = None;
-    for epoch in done + 1..=total {
-        let (start, read_before) = (Instant::now(), examples.reading());
-        let mut record = epochs.train(epoch)?;
-        record.data_seconds = (examples.reading() - read_before).as_secs_f64();
-        let state = epochs.trainer.state();
+    let mut epochs = Epochs::new(trainer, &examples, ranks, schedule, &history, total);
+    let save_curve = |history: &History| if ranks.is_first() { save_curve(context, history) } else { Ok(()) };
+    save_curve(&history)?;
+    for epoch in first..=total {
+        epochs.train(&mut history, &mut checkpoints)?;
+        let (state, start) = (epochs.trainer.state(), Instant::now());
+        let mut objective = None;
         if epoch % settings.train.validate_every == 0 || epoch == total {
             let weights = if settings.train.select.network == Network::Student {
                 &state.student
             } else {
                 &state.teacher
             };
-            record.objective =
-                Some(validation.objective(weights, epochs.validating()).map_err(diverged(epoch))?);
+            let mut show_life = epochs.validating();
+            let between_batches = || {
+                show_life();
+                checkpoints.heed_signal(state, &history);
+            };
+            objective = Some(validation.objective(weights, between_batches).map_err(diverged(epoch))?);
         }
-        history.add(Epoch { seconds: start.elapsed().as_secs_f64(), ..record }, state);
-        tracing::info!(epoch, record.strong_loss, record.weak_loss, record.objective);
-        if ranks.is_first()
-            && epoch < total
-            && saved.is_none_or(|saved| saved.elapsed() >= CHECKPOINT_INTERVAL)
-        {
-            save(&epochs, &history)?;
-            link::send(Kind::Checkpointed(Checkpointed { step: u64::from(epoch) * epochs.steps() }));
-            saved = Some(Instant::now());
+        history.unfinished.line.seconds += start.elapsed().as_secs_f64();
+        let line = history.finish_epoch(objective, state);
+        save_curve(&history)?;
+        tracing::info!(epoch, line.strong_loss, line.weak_loss, line.objective);
+        // A job that cannot store its checkpoints should show it early.
+        if epoch == first {
+            checkpoints.take(state, &history)?;
         }
+        checkpoints.offer(state, &history)?;
     }
-    if ranks.is_first() {
-        save(&epochs, &history)?;
-    }
+    checkpoints.finish(epochs.trainer.state(), &history)?;
 
     let ((best_epoch, objective), weights) =
         history.best_epoch().zip(history.best.take()).context("no epoch was validated")?;
@@ -103,12 +96,7 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<Option<TrainResult>> 
     }
     let (model, steps) =
         (Model { weights, tuned: [student.1, teacher.1] }, u64::from(best_epoch) * epochs.steps());
-    model.save(&context.output(artifact::MODEL), &engine.network, settings, &manifest, steps)?;
-    let lines = history.curve.iter().map(|epoch| Ok(serde_json::to_string(epoch)? + "\n"));
-    write_atomically(
-        &context.output(artifact::CURVE),
-        lines.collect::<anyhow::Result<String>>()?.as_bytes(),
-    )?;
+    with_room(|| model.save(&context.output(artifact::MODEL), &engine.network, settings, &manifest, steps))?;
     Ok(Some(TrainResult {
         objective,
         best_epoch,
@@ -137,20 +125,10 @@ fn diverged(epoch: u32) -> impl Fn(anyhow::Error) -> anyhow::Error {
     }
 }
 
-/// An earlier attempt's checkpoint, if there is one. Without it the job reaches the same result, only later.
-fn resume(context: &Context, engine: &Engine) -> anyhow::Result<Option<(State, History)>> {
-    let path = context.input(artifact::CHECKPOINT);
-    match path.exists().then(|| checkpoint::load(&path, &engine.network, context.device)) {
-        Some(Err(error)) if !error.is::<JobFailed>() => {
-            tracing::warn!("starting over: {error:#}");
-            Ok(None)
-        }
-        loaded => {
-            let loaded = loaded.transpose()?;
-            Ok(loaded
-                .inspect(|(_, history)| tracing::info!("carrying on after epoch {}", history.curve.len())))
-        }
-    }
+fn save_curve(context: &Context, history: &History) -> anyhow::Result<()> {
+    let lines = history.curve.iter().map(|epoch| Ok(serde_json::to_string(epoch)? + "\n"));
+    let text: String = lines.collect::<anyhow::Result<_>>()?;
+    with_room(|| write_atomically(&context.output(artifact::CURVE), text.as_bytes()))
 }
 
 /// Of the strong pool's windows, then the weak pool's.
