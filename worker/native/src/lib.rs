@@ -15,7 +15,7 @@ pub mod runtime;
 mod shim;
 mod tensor;
 
-pub use tensor::{elements, elements_mut};
+pub use tensor::{Element, elements, elements_mut};
 
 /// The fused kernels work on this many channels at a time, and pad a layer's count to a multiple of it.
 pub const CHANNEL_GROUP: i64 = 16;

@@ -33,6 +33,19 @@ fn cpu_has_bf16() -> bool {
     false
 }
 
+/// Whether our CPU kernels' float32 products should replace a library's. Only matrix units are out of their reach.
+pub(crate) fn prefers_own_products(device: Device, kind: Kind) -> bool {
+    device == Device::Cpu && !(kind == Kind::BFloat16 && cpu_has_matrix_units())
+}
+
+/// Whether the CPU has AMX for bfloat16, which stable Rust cannot yet be asked for by name.
+fn cpu_has_matrix_units() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return cpu_has_bf16() && std::arch::x86_64::__cpuid_count(7, 0).edx & 1 << 22 != 0;
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// Waits for the work queued on `device`.
 pub fn synchronize(device: Device) {
     if let Device::Cuda(index) = device {

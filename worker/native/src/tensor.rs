@@ -1,7 +1,23 @@
 //! Checked access to a tensor's memory.
 
-use tch::kind::Element;
 use tch::{Device, Kind, Tensor};
+
+/// What a tensor can hold. `tch`'s own trait gives bfloat16 the kind of float16.
+///
+/// # Safety
+/// The type must be laid out as an element of that kind is, and any bits must be valid for it.
+pub unsafe trait Element {
+    /// Of a tensor of this type.
+    const KIND: Kind;
+}
+
+macro_rules! elements_of_kinds {
+    ($($type:ty: $kind:ident),*) => {
+        // SAFETY: these are libtorch's own types.
+        $(unsafe impl Element for $type { const KIND: Kind = Kind::$kind; })*
+    };
+}
+elements_of_kinds!(u8: Uint8, i64: Int64, f32: Float, half::bf16: BFloat16);
 
 /// The address of `tensor`, once it is known to be exactly what a kernel will assume.
 #[track_caller]

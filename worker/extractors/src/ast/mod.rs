@@ -3,6 +3,7 @@
 mod checkpoint;
 
 pub use checkpoint::Checkpoint;
+use sedcoord_native::frozen;
 use tch::{Kind, Tensor};
 
 use crate::front_end::{HOP, Kaldi};
@@ -79,6 +80,7 @@ impl Checkpoint {
             Ok(Layer {
                 before: before?,
                 query_key_value: Linear::new(joined, backend),
+                attention: if backend.tuned { frozen::attention } else { frozen::plain_attention },
                 project: project?,
                 between: between?,
                 widen: widen?,
@@ -109,6 +111,7 @@ impl Checkpoint {
 struct Layer {
     before: Norm,
     query_key_value: Linear,
+    attention: fn(&Tensor, i64, i64) -> Tensor,
     project: Linear,
     between: Norm,
     widen: Linear,
@@ -121,19 +124,7 @@ impl Layer {
     /// The tokens are `sum + branch`, coming in and going out: the addition waits for the norm that reads its result.
     fn apply(&self, (mut sum, branch): (Tensor, Tensor)) -> (Tensor, Tensor) {
         let joined = self.query_key_value.apply(&self.before.add_and_apply(&mut sum, &branch));
-        let heads = joined.view([-1, TOKENS, 3, HEADS, WIDTH / HEADS]).permute([2, 0, 3, 1, 4]);
-        let (query, key, value) = (heads.get(0).narrow(2, 0, self.queries), heads.get(1), heads.get(2));
-        let attended = Tensor::scaled_dot_product_attention(
-            &query,
-            &key,
-            &value,
-            None::<Tensor>,
-            0.0,
-            false,
-            None,
-            false,
-        );
-        let attended = self.project.apply(&attended.transpose(1, 2).flatten(2, 3));
+        let attended = self.project.apply(&(self.attention)(&joined, HEADS, self.queries));
         let mut sum = sum.narrow(1, 0, self.queries).contiguous();
         let hidden = self.widen.apply_gelu(&self.between.add_and_apply(&mut sum, &attended));
         (sum, self.narrow.apply(&hidden))

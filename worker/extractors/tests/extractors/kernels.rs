@@ -49,3 +49,15 @@ fn adding_and_normalising_updates_the_sum() {
         );
     }
 }
+
+#[test]
+fn attention_agrees_for_any_count_of_tokens_and_queries() {
+    for ((kind, limit), [tokens, queries]) in
+        kinds().flat_map(|kind| [[1, 1], [16, 2], [101, 101], [70, 49]].map(|counts| (kind, counts)))
+    {
+        let joined = (input("joined", &[2, tokens, 3 * 3 * 32]) * 4.0).to_kind(kind);
+        let expected =
+            frozen::plain_attention(&joined.to_kind(Kind::Double), 3, queries).to_kind(Kind::Float);
+        assert!(distance(&frozen::attention(&joined, 3, queries), &expected) < limit, "{tokens} tokens");
+    }
+}

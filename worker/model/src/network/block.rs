@@ -3,6 +3,7 @@
 mod fused;
 mod plain;
 
+use sedcoord_native::convolution::is_winograd;
 use sedcoord_native::dropout::Mask;
 use sedcoord_native::gate::Gate;
 use sedcoord_native::padded;
@@ -82,10 +83,12 @@ impl Block {
         Gate::supports(device, self.channels)
     }
 
-    /// The multiply-accumulates for an input of this time and mel, and the output's time and mel.
-    pub fn macs(&self, [time, mel]: [i64; 2]) -> (i64, [i64; 2]) {
+    /// The multiply-accumulates on `path` for an input of this time and mel, and the output's time and mel.
+    pub fn macs(&self, [time, mel]: [i64; 2], path: Path, device: Device) -> (i64, [i64; 2]) {
+        let saves = |kind| self.index > 0 && is_winograd([self.channels, self.inputs], device, kind);
+        let saving = if matches!(path, Path::Tuned(kind) if saves(kind)) { 4 } else { 1 };
         (
-            time * mel * (self.convolution_weight.len() + self.gate_weight.len()),
+            time * mel * (self.convolution_weight.len() / saving + self.gate_weight.len()),
             [time / self.pool[0], mel / self.pool[1]],
         )
     }

@@ -118,9 +118,14 @@ impl Crnn {
 
     /// The multiply-accumulates of the convolutions and linear maps for one window.
     pub fn macs(&self) -> u64 {
+        self.macs_on(Path::Plain, Device::Cpu)
+    }
+
+    /// Those that `path` really makes, which are fewer where it convolves by Winograd's algorithm.
+    pub fn macs_on(&self, path: Path, device: Device) -> u64 {
         let (convolutional, [frames, _]) =
             self.blocks.iter().fold((0, self.input_size), |(total, size), block| {
-                let (macs, size) = block.macs(size);
+                let (macs, size) = block.macs(size, path, device);
                 (total + macs, size)
             });
         let per_frame =
@@ -152,7 +157,7 @@ impl Crnn {
     }
 
     /// Whether every layer has a fused kernel on this path and device.
-    pub(crate) fn is_fused(&self, path: Path, device: Device) -> bool {
+    pub fn is_fused(&self, path: Path, device: Device) -> bool {
         path != Path::Plain
             && self.blocks.iter().all(|block| block.is_fusable(device))
             && self.recurrent.iter().all(|layer| layer.is_fusable(device))

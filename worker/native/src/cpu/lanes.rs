@@ -64,16 +64,16 @@ impl Stored for bf16 {
     }
 }
 
-/// The logistic function, to within 2e-7. NaN stays NaN.
+/// 2 to a power, as a factor and a power of two. The power is kept within ±60, and NaN stays NaN.
 #[inline(always)]
-pub fn sigmoid(x: f32) -> f32 {
+fn exp2_factors(power: f32) -> (f32, f32) {
     // Adding this leaves the nearest integer, plus the exponent's bias, in the lowest bits.
     const ROUNDER: f32 = 12_582_912.0 + 127.0;
     // 2^f on [-1/2, 1/2], from the highest power down.
     const SERIES: [f32; 6] =
         [1.339_086_3e-3, 9.676_032e-3, 5.550_357e-2, 0.240_221_07, std::f32::consts::LN_2, 1.0];
     // The bound keeps products with the result clear of the slow subnormal numbers.
-    let power = (x * -std::f32::consts::LOG2_E).clamp(-60.0, 60.0);
+    let power = power.clamp(-60.0, 60.0);
     let rounded = power + ROUNDER;
     let fraction = power - (rounded - ROUNDER);
     let [a, b, c, d, e, f] = SERIES;
@@ -83,7 +83,21 @@ pub fn sigmoid(x: f32) -> f32 {
         .mul_add(fraction, d)
         .mul_add(fraction, e)
         .mul_add(fraction, f);
-    1.0 / series.mul_add(f32::from_bits(rounded.to_bits() << 23), 1.0)
+    (series, f32::from_bits(rounded.to_bits() << 23))
+}
+
+/// 2 to a power, which is kept within ±60.
+#[inline(always)]
+pub fn exp2(power: f32) -> f32 {
+    let (factor, scale) = exp2_factors(power);
+    factor * scale
+}
+
+/// The logistic function, to within 2e-7. NaN stays NaN.
+#[inline(always)]
+pub fn sigmoid(x: f32) -> f32 {
+    let (factor, scale) = exp2_factors(x * -std::f32::consts::LOG2_E);
+    1.0 / factor.mul_add(scale, 1.0)
 }
 
 #[inline(always)]

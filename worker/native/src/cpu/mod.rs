@@ -1,16 +1,20 @@
 //! CPU kernels. Each picks AVX-512, AVX2 or portable code at run time, and runs on libtorch's threads.
 //!
-//! Work is split by rows of the batch and summed in their order, so results do not depend on the thread count.
+//! Each thread's work is fixed beforehand and sums are added in order, so one thread count always gives the same bits.
 
+pub mod attention;
 pub mod frozen;
 pub mod gate;
 mod lanes;
 mod norm;
 mod product;
 pub mod recurrence;
+pub mod winograd;
 
 use std::ffi::c_void;
 use std::sync::{Mutex, OnceLock};
+
+pub(crate) use lanes::Stored;
 
 use crate::shim;
 

@@ -26,14 +26,24 @@ impl<'a> Left<'a> {
 
 /// `sum += left × right`, where `sum` and `right` have rows of `width`, a multiple of [`LANES`].
 pub fn add_product(sum: &mut [f32], left: Left, right: &[f32], width: usize) {
+    multiply(sum, true, left, right, width);
+}
+
+/// Like [`add_product`], but what `result` held is dropped.
+pub fn set_product(result: &mut [f32], left: Left, right: &[f32], width: usize) {
+    multiply(result, false, left, right, width);
+}
+
+fn multiply(sum: &mut [f32], adds: bool, left: Left, right: &[f32], width: usize) {
     let (rows, depth) = (sum.len() / width, right.len() / width);
     assert!(width.is_multiple_of(LANES) && rows > 0 && depth > 0);
     assert!((rows - 1) * left.row_stride + (depth - 1) * left.column_stride < left.values.len());
-    Arch::new().dispatch(Product { sum, left, right, width, rows, depth });
+    Arch::new().dispatch(Product { sum, adds, left, right, width, rows, depth });
 }
 
 struct Product<'a> {
     sum: &'a mut [f32],
+    adds: bool,
     left: Left<'a>,
     right: &'a [f32],
     width: usize,
@@ -82,7 +92,7 @@ impl Product<'_> {
         let Left { values, row_stride, column_stride } = self.left;
         while row + ROWS <= self.rows {
             let mut sums = [[simd.splat_f32s(0.0); VECTORS]; ROWS];
-            // SAFETY: `add_product` checked the sizes, and the loops keep rows and columns within them.
+            // SAFETY: `multiply` checked the sizes, and the loops keep rows and columns within them.
             unsafe {
                 for inner in 0..self.depth {
                     let right = self.right.as_ptr().add(inner * self.width + column);
@@ -100,7 +110,11 @@ impl Product<'_> {
                         self.sum.as_mut_ptr().add((row + offset) * self.width + column).cast::<S::f32s>();
                     for (vector, sum) in sums.into_iter().enumerate() {
                         let target = target.add(vector);
-                        target.write_unaligned(simd.add_f32s(target.read_unaligned(), sum));
+                        target.write_unaligned(if self.adds {
+                            simd.add_f32s(target.read_unaligned(), sum)
+                        } else {
+                            sum
+                        });
                     }
                 }
             }

@@ -1,8 +1,10 @@
 //! Layers for networks that are never trained, and so need no gradients and can have their weights rearranged.
 
+mod attention;
 mod fused;
 mod packed;
 
+pub use attention::{attention, plain_attention};
 pub(crate) use fused::{Image, Tokens};
 pub use fused::{add_and_norm, rectify, stem};
 pub use packed::{PackedConvolution, PackedLinear};

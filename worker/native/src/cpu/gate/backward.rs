@@ -4,7 +4,7 @@ use super::strip::{Reader, Strip, add_channel_sums};
 use super::{Maps, add_to};
 use crate::cpu::lanes::{LANES, Stored, groups, groups_mut, lanes, vectorised};
 use crate::cpu::norm::Norm;
-use crate::cpu::product::{Left, add_product};
+use crate::cpu::product::{Left, add_product, set_product};
 use crate::cpu::{Shared, for_each, map, padded_matrix, view, view_mut};
 use crate::gate::{Args, Shape, TAPS};
 
@@ -37,8 +37,7 @@ impl Sums {
         let (products, alone) = self.taps.split_at_mut(2 * TAPS * width);
         for (totals, factors) in products.chunks_mut(TAPS * width).zip([grad_norm, strip.source]) {
             let product = &mut scratch[..TAPS * width];
-            product.fill(0.0);
-            add_product(product, Left::by_rows(strip.patches, positions), factors, width);
+            set_product(product, Left::by_rows(strip.patches, positions), factors, width);
             add_to(totals, product);
         }
         for (total, tap) in alone.iter_mut().zip(strip.patches.chunks(positions)) {

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use crate::cpu::lanes::{LANES, Lanes, Stored, groups, groups_mut, lanes, vectorised};
-use crate::cpu::product::{Left, add_product};
+use crate::cpu::product::{Left, set_product};
 use crate::cpu::{Shared, padded_matrix, view};
 use crate::gate::{Args, Shape, TAPS};
 
@@ -72,8 +72,7 @@ impl<'a, T: Stored> Reader<'a, T> {
             let source = &mut source[..positions * width];
             if shape.recomputed {
                 self.gather_patches(row, &frames, &mut patches);
-                source.fill(0.0);
-                add_product(source, Left::by_columns(&patches, positions), &self.filter, width);
+                set_product(source, Left::by_columns(&patches, positions), &self.filter, width);
             } else {
                 // SAFETY: within the source, by the promise made to `new`.
                 let stored = unsafe { view::<T>(self.args.source, self.offset(row, &frames), source.len()) };
