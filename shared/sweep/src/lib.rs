@@ -36,8 +36,8 @@ pub use geometry::Geometry;
 pub use identity::TaskKind;
 pub use search::{EarlyStopping, Method, Search};
 pub use settings::{
-    Augment, Features, Median, Metrics, Mixup, Model, Network, Postprocess, Precision, Select, SelectMetric,
-    Settings, Train, Tune,
+    Augment, Features, LrDecay, Median, Metrics, Mixup, Model, Network, Postprocess, Precision, Select,
+    SelectMetric, Settings, Train, Tune,
 };
 pub use sweep::{Sweep, Trial, VariantSearch};
 pub use validate::Invalid;

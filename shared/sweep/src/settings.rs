@@ -114,6 +114,12 @@ pub struct Train {
     pub batch: [usize; 3],
     /// Adam's learning rate after the ramp.
     pub lr: f64,
+    /// What the learning rate does after the ramp.
+    pub lr_decay: LrDecay,
+    /// Each step takes this share of every weight, times the learning rate, as AdamW does.
+    pub weight_decay: f64,
+    /// The largest norm of the whole gradient. 0 sets no limit.
+    pub clip_norm: f64,
     /// Devices that one job trains on.
     pub devices: u32,
     /// Which implementation computes the network.
@@ -148,6 +154,9 @@ impl Default for Train {
             steps_per_epoch: None,
             batch: [12, 12, 24],
             lr: 1e-3,
+            lr_decay: LrDecay::None,
+            weight_decay: 0.0,
+            clip_norm: 0.0,
             devices: 1,
             precision: Precision::Auto,
             ema_decay: 0.999,
@@ -156,6 +165,16 @@ impl Default for Train {
             validate_every: 1,
         }
     }
+}
+
+/// The learning rate's course after the ramp.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LrDecay {
+    /// It stays.
+    None,
+    /// It follows half a cosine, to 0 at the last step.
+    Cosine,
 }
 
 /// Which implementation computes the network.
@@ -216,11 +235,31 @@ pub struct Augment {
     pub mixup_alpha: f64,
     /// Mix embeddings as their features are mixed. The recipe leaves them alone.
     pub mixup_embeddings: bool,
+    /// Each clip is rolled in time, with its targets, by up to this long either way.
+    pub frame_shift_seconds: f64,
+    /// FilterAugment: each clip gets a random frequency response within this many decibels either way.
+    pub filter_db: f64,
+    /// The longest stretch of time that a mask blanks.
+    pub time_mask_seconds: f64,
+    /// The most mel bands that a mask blanks.
+    pub frequency_mask_bands: usize,
+    /// The masks of each of those two kinds in a clip.
+    pub masks: usize,
 }
 
 impl Default for Augment {
     fn default() -> Self {
-        Self { mixup: Mixup::Soft, mixup_probability: 0.5, mixup_alpha: 0.2, mixup_embeddings: false }
+        Self {
+            mixup: Mixup::Soft,
+            mixup_probability: 0.5,
+            mixup_alpha: 0.2,
+            mixup_embeddings: false,
+            frame_shift_seconds: 0.0,
+            filter_db: 0.0,
+            time_mask_seconds: 0.0,
+            frequency_mask_bands: 0,
+            masks: 1,
+        }
     }
 }
 

@@ -58,6 +58,7 @@ impl Settings {
         self.validate_model()?;
         self.validate_embedding()?;
         self.validate_training()?;
+        self.validate_augment()?;
         self.validate_postprocess()
     }
 
@@ -151,8 +152,19 @@ impl Settings {
         within("train.ema_decay", train.ema_decay, 0.0..=1.0)?;
         within("train.consistency_weight", train.consistency_weight, 0.0..=10_000.0)?;
         within("train.validate_every", train.validate_every, 1..=100_000)?;
-        within("augment.mixup_probability", self.augment.mixup_probability, 0.0..=1.0)?;
-        within("augment.mixup_alpha", self.augment.mixup_alpha, 0.01..=100.0)
+        within("train.weight_decay", train.weight_decay, 0.0..=10.0)?;
+        within("train.clip_norm", train.clip_norm, 0.0..=1e6)
+    }
+
+    fn validate_augment(&self) -> Checked {
+        let (augment, clip) = (&self.augment, 0.0..=self.features.clip_seconds);
+        within("augment.mixup_probability", augment.mixup_probability, 0.0..=1.0)?;
+        within("augment.mixup_alpha", augment.mixup_alpha, 0.01..=100.0)?;
+        within("augment.frame_shift_seconds", augment.frame_shift_seconds, clip.clone())?;
+        within("augment.filter_db", augment.filter_db, 0.0..=60.0)?;
+        within("augment.time_mask_seconds", augment.time_mask_seconds, clip)?;
+        within("augment.frequency_mask_bands", augment.frequency_mask_bands, 0..=self.features.n_mels)?;
+        within("augment.masks", augment.masks, 1..=32)
     }
 
     fn validate_postprocess(&self) -> Checked {

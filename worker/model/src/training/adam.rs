@@ -1,4 +1,4 @@
-//! Adam on one flat buffer, with no weight decay.
+//! Adam on one flat buffer.
 
 use tch::Tensor;
 

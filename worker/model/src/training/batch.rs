@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use sedcoord_sweep::{Augment, Mixup};
+use sedcoord_sweep::{Mixup, Settings};
 use tch::{Kind, Tensor};
 
+use super::distortion::Distortion;
 use super::{Adam, Plan};
-use crate::{Input, Rows, scaled};
+use crate::{Input, Rows};
 
 /// What a job trains on: the strong pool, then the weak, then the unlabeled.
 pub struct Examples<'a> {
@@ -32,6 +33,7 @@ pub(super) struct Batch {
     pub shares: [usize; 3],
     pub rows: Range<usize>,
     mixup: Mixup,
+    distortion: Distortion,
     /// Of each row, then of each labelled row's partner.
     mels: Tensor,
     /// Of each row and, if they are mixed, of each labelled row's partner.
@@ -49,21 +51,24 @@ pub(super) struct Rates {
     pub consistency_weight: Tensor,
     /// The share of the student that goes into the teacher.
     pub teacher_update: Tensor,
+    pub lr: Tensor,
     pub adam: [Tensor; 2],
 }
 
-const RATES: i64 = 4;
+const RATES: i64 = 5;
 
 /// Plans, a row each, copied to the device together so that no step waits for the host.
 pub(super) struct Uploaded {
     mel_examples: Tensor,
     embedding_examples: Option<Tensor>,
+    distortions: Option<Tensor>,
     integers: Tensor,
     reals: Tensor,
 }
 
 impl Batch {
-    pub fn new(shares: [usize; 3], rows: Range<usize>, augment: &Augment, examples: &Examples) -> Batch {
+    pub fn new(settings: &Settings, rows: Range<usize>, examples: &Examples) -> Batch {
+        let (shares, augment) = (settings.train.batch, &settings.augment);
         let labelled = (rows.end.min(shares[0] + shares[1])).saturating_sub(rows.start);
         let (size, device) = (examples.targets.size(), examples.targets.device());
         let embedded = rows.len() + if augment.mixup_embeddings { labelled } else { 0 };
@@ -73,6 +78,7 @@ impl Batch {
             targets: Tensor::empty([2 * labelled as i64, size[1], size[2]], (Kind::Float, device)),
             integers: Tensor::empty([1 + 2 * labelled as i64], (Kind::Int64, device)),
             reals: Tensor::empty([RATES + 3 * labelled as i64], (Kind::Float, device)),
+            distortion: Distortion::new(settings, rows.len(), device),
             shares,
             rows,
             mixup: augment.mixup,
@@ -100,7 +106,7 @@ impl Batch {
             integers.push(plan.key.0 as i64);
             integers.extend(own[..partners.len()].iter().chain(&partners));
             let [step_size, eps] = Adam::rates(plan.lr, plan.step);
-            let rates = [plan.consistency_weight, 1.0 - plan.ema_decay, step_size, eps];
+            let rates = [plan.consistency_weight, 1.0 - plan.ema_decay, plan.lr, step_size, eps];
             reals.extend(rates.iter().chain(weights.as_flattened()).map(|&real| real as f32));
         }
         let (steps, device) = ([plans.len() as i64, -1], self.mels.device());
@@ -112,6 +118,7 @@ impl Batch {
         Uploaded {
             mel_examples: mel_examples.to(examples.mels.index_device()),
             embedding_examples,
+            distortions: self.distortion.upload(plans.iter().map(|plan| plan.key), &self.rows),
             integers: Tensor::from_slice(&integers).view(steps).to(device),
             reals: Tensor::from_slice(&reals).view(steps).to(device),
         }
@@ -130,6 +137,9 @@ impl Batch {
         let step = step as i64;
         self.integers.copy_(&uploaded.integers.get(step));
         self.reals.copy_(&uploaded.reals.get(step));
+        if let Some(distortions) = &uploaded.distortions {
+            self.distortion.load(&distortions.get(step));
+        }
         examples.mels.gather(&uploaded.mel_examples.get(step), &mut self.mels);
         if let (Some(rows), Some(indices), Some(buffer)) =
             (&examples.embeddings, &uploaded.embedding_examples, &mut self.embeddings)
@@ -147,21 +157,27 @@ impl Batch {
     }
 
     pub fn rates(&self) -> Rates {
-        let [consistency_weight, teacher_update, step_size, eps] =
-            [0, 1, 2, 3].map(|index| self.reals.get(index));
-        Rates { consistency_weight, teacher_update, adam: [step_size, eps] }
+        let [consistency_weight, teacher_update, lr, step_size, eps] =
+            [0, 1, 2, 3, 4].map(|index| self.reals.get(index));
+        Rates { consistency_weight, teacher_update, lr, adam: [step_size, eps] }
     }
 
     fn weights(&self, which: i64) -> Tensor {
         self.reals.slice(0, RATES + which, None, 3).view([self.labelled(), 1, 1])
     }
 
-    /// The network's input. Mixing happens in place and on linear magnitudes, so this is called once for each load.
-    pub fn features(&self) -> Input {
-        Input {
-            features: scaled(&self.mixed(&self.mels)),
-            embeddings: self.embeddings.as_ref().map(|buffer| self.mixed(buffer)),
-        }
+    /// The student's input and the teacher's. Mixing happens in place and on linear magnitudes, so this is called once
+    /// for each load.
+    pub fn inputs(&self) -> [Input; 2] {
+        let distortion = &self.distortion;
+        let mels = distortion.shifted_mels(self.mixed(&self.mels));
+        let embeddings =
+            self.embeddings.as_ref().map(|buffer| distortion.shifted_embeddings(self.mixed(buffer)));
+        let student = distortion.features(&mels, 0);
+        let teacher =
+            if distortion.is_per_network() { distortion.features(&mels, 1) } else { student.shallow_clone() };
+        [student, teacher]
+            .map(|features| Input { features, embeddings: embeddings.as_ref().map(Tensor::shallow_clone) })
     }
 
     /// This rank's rows of `buffer`, mixed with the partners that follow them, if any do.
@@ -179,6 +195,7 @@ impl Batch {
     pub fn targets(&self) -> Tensor {
         let [own, partners] =
             [0, 1].map(|half| self.targets.narrow(0, half * self.labelled(), self.labelled()));
-        (own * self.weights(1)).addcmul_(&partners, &self.weights(2)).clamp_(0.0, 1.0)
+        let mixed = (own * self.weights(1)).addcmul_(&partners, &self.weights(2)).clamp_(0.0, 1.0);
+        self.distortion.shifted_targets(mixed)
     }
 }

@@ -2,6 +2,7 @@
 
 mod adam;
 mod batch;
+mod distortion;
 mod loss;
 mod schedule;
 mod step;

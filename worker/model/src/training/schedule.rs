@@ -1,9 +1,10 @@
 //! What each step does: its examples, mixup and rates. All of it follows from the seed and the step's number.
 
+use std::f64::consts::PI;
 use std::ops::Range;
 
 use sedcoord_native::random::Key;
-use sedcoord_sweep::{Augment, Mixup, Settings, Train};
+use sedcoord_sweep::{Augment, LrDecay, Mixup, Settings, Train};
 use special::Beta;
 
 /// One step.
@@ -11,7 +12,7 @@ use special::Beta;
 pub struct Plan {
     /// From 1.
     pub step: u64,
-    /// The root of the step's dropout masks.
+    /// The root of the step's dropout masks and distortions.
     pub key: Key,
     /// The example in each row of the batch: strong, then weak, then unlabeled.
     pub examples: Vec<usize>,
@@ -90,13 +91,20 @@ impl Schedule {
         } else {
             1.0
         };
+        let decay = match self.train.lr_decay {
+            LrDecay::Cosine if step > ramp_steps => {
+                let length = (u64::from(self.train.epochs) * self.epoch_steps).max(step) - ramp_steps;
+                (1.0 + (PI * (step - ramp_steps) as f64 / length as f64).cos()) / 2.0
+            }
+            _ => 1.0,
+        };
         Plan {
             step,
             key: self.key.named("dropout").at(step),
             examples,
             mixes: self.mixes(self.key.named("mixup").at(step)),
             // The recipe's scheduler only takes over after the first step, and its published numbers include that.
-            lr: self.train.lr * if step == 1 { 1.0 } else { ramp },
+            lr: self.train.lr * if step == 1 { 1.0 } else { ramp * decay },
             consistency_weight: self.train.consistency_weight * ramp,
             ema_decay: (1.0 - 1.0 / (step + 1) as f64).min(self.train.ema_decay),
         }
@@ -138,6 +146,21 @@ mod tests {
         }
         assert_eq!(schedule.epoch(3).collect::<Vec<_>>(), plans);
         assert_ne!(schedule.epoch(4).next().unwrap().examples, plans[0].examples);
+    }
+
+    #[test]
+    fn cosine_decay_runs_from_the_end_of_the_ramp_to_the_last_step() {
+        let mut settings = Settings::default();
+        (settings.train.epochs, settings.train.warmup_epochs, settings.train.steps_per_epoch) =
+            (3, 1, Some(10));
+        settings.train.lr_decay = LrDecay::Cosine;
+        let schedule = Schedule::new(&settings, 1, DESED);
+        let plans: Vec<Plan> = (0..3).flat_map(|epoch| schedule.epoch(epoch)).collect();
+        for (step, share) in [(5, (-1.25f64).exp()), (10, 1.0), (15, 0.853_553_390_593), (20, 0.5), (30, 0.0)]
+        {
+            assert!((plans[step - 1].lr - 1e-3 * share).abs() < 1e-12, "step {step}");
+        }
+        assert_eq!(plans[29].consistency_weight, 2.0);
     }
 
     #[test]

@@ -36,6 +36,9 @@ pub(super) struct Step<'a> {
     pub side: Option<Stream>,
     pub batch: Batch,
     pub state: State,
+    pub weight_decay: f64,
+    /// 0 for no limit.
+    pub clip_norm: f64,
     /// Of the latest step.
     pub gradients: Tensor,
     /// This rank's share of the four terms, added up over steps.
@@ -48,15 +51,21 @@ impl Step<'_> {
         let _ = self.gradients.zero_();
         self.differentiate(&rates.consistency_weight);
         self.collective.sum(&mut self.gradients);
+        if self.clip_norm > 0.0 {
+            self.gradients /= (self.gradients.norm() / self.clip_norm).clamp_min(1.0);
+        }
         // As in the recipe, the teacher takes in the student from before this step's update.
         let State { student, teacher, adam } = &mut self.state;
         let _ = teacher.parameters.lerp_tensor_(&student.parameters, &rates.teacher_update);
+        if self.weight_decay > 0.0 {
+            student.parameters *= 1.0 - rates.lr * self.weight_decay;
+        }
         adam.update(&mut student.parameters, &self.gradients, rates.adam.each_ref());
     }
 
     /// Sets this rank's share of the gradients, and adds its share of the four terms to their sums.
     fn differentiate(&self, consistency_weight: &Tensor) {
-        let (features, key) = (self.batch.features(), self.batch.key());
+        let ([for_student, for_teacher], key) = (self.batch.inputs(), self.batch.key());
         // The teacher is in training mode too, with masks and batch statistics of its own.
         let pass = |weights, network, tape| {
             let rows = self.batch.rows.start as i64..self.batch.rows.end as i64;
@@ -65,11 +74,14 @@ impl Step<'_> {
             Pass { path: self.path, weights, training: Some(training), tape }
         };
         let teach = || {
-            (self.network.forward(&features, &mut pass(&self.state.teacher, 1, None)).0, self.batch.targets())
+            (
+                self.network.forward(&for_teacher, &mut pass(&self.state.teacher, 1, None)).0,
+                self.batch.targets(),
+            )
         };
         let (goal, targets) = self.side.map_or_else(teach, |side| side.fork(teach));
         let mut student = pass(&self.state.student, 0, Some(Vec::new()));
-        let (prediction, heads) = self.network.forward(&features, &mut student);
+        let (prediction, heads) = self.network.forward(&for_student, &mut student);
         if let Some(side) = self.side {
             side.join();
         }

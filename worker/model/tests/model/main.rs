@@ -5,6 +5,7 @@
 mod fusions;
 mod golden;
 mod masks;
+mod optimiser;
 mod paths;
 mod ranks;
 
@@ -42,4 +43,11 @@ fn fused_sizes() -> [Sizes; 4] {
     [(Fusion::Global, 1), (Fusion::Frame, 9), (Fusion::Pool1d, 9), (Fusion::Interpolate, 9)].map(
         |(fusion, steps)| Sizes { classes: 3, embedding: Some(EmbeddingShape { fusion, width: 21, steps }) },
     )
+}
+
+/// Turns on every augmentation that follows mixup.
+fn distort(settings: &mut Settings) {
+    let augment = &mut settings.augment;
+    (augment.frame_shift_seconds, augment.filter_db, augment.time_mask_seconds) = (0.2, 6.0, 0.1);
+    (augment.frequency_mask_bands, augment.masks) = (3, 2);
 }

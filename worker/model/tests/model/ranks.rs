@@ -10,7 +10,7 @@ use sedcoord_model::{Alone, Collective, Crnn, Path, Sizes};
 use sedcoord_native::group::{Backend, Group, Rendezvous};
 use tch::{Device, Kind, Tensor};
 
-use crate::{device, float32_paths, fused_sizes, small};
+use crate::{device, distort, float32_paths, fused_sizes, small};
 
 /// Runs `work` on each rank of a new group, on loopback.
 fn on_ranks<T: Send>(backend: Backend, world: usize, work: impl Fn(Group) -> T + Sync) -> Vec<T> {
@@ -31,12 +31,13 @@ fn on_ranks<T: Send>(backend: Backend, world: usize, work: impl Fn(Group) -> T +
 /// The losses, gradients and running statistics after one step.
 struct Stepped(Losses, Tensor, Tensor);
 
-/// One step with dropout and mixup, on each path, with and without each fusion. Three ranks do not divide its batch.
+/// One step with dropout and every augmentation, on each path, with and without each fusion. Three ranks do not divide its batch.
 fn steps(paths: &[Path], collective: &dyn Collective) -> Vec<Stepped> {
     let (device, mut settings) = (device(), small(&[6, 20], 10, [33, 12]));
     (settings.augment.mixup_probability, settings.augment.mixup_alpha, settings.train.warmup_epochs) =
         (1.0, 2.0, 0);
     (settings.train.batch, settings.augment.mixup_embeddings) = ([3, 2, 3], true);
+    distort(&mut settings);
     let step = |path, sizes: Sizes| {
         let (network, random) = (Crnn::new(&settings, sizes), RandomExamples::new(&settings, sizes, 12));
         let examples = random.on(device);
