@@ -7,19 +7,22 @@ use clap::{Args, Subcommand};
 use sedcoord_agent::{DeviceName, Meter};
 use sedcoord_model::self_check::RandomExamples;
 use sedcoord_model::training::{Schedule, State, Trainer};
-use sedcoord_model::{Alone, FrontEnd, scaled};
+use sedcoord_model::{Alone, Path};
 use sedcoord_native::{cuda, runtime};
 use sedcoord_sweep::Settings;
 use serde_json::{Value, json};
 use tch::{Device, Kind, Tensor};
 
 use crate::compute::{self, PrecisionName};
+use crate::detector::Detector;
 use crate::embed::{Choice, WINDOW_SECONDS};
 use crate::failure::catching;
 use crate::inference::Engine;
 
 const CLASSES: usize = 10;
 const WARM_UP: u32 = 3;
+/// The teacher's, the student's, and the student's two backward.
+const PASSES_IN_STEP: u64 = 4;
 const MAX_ROWS: usize = 4096;
 /// The GPU's energy counter ticks every tenth of a second.
 const SHORTEST_METERED_SECONDS: f64 = 2.0;
@@ -100,7 +103,7 @@ pub fn run(command: Command) -> anyhow::Result<()> {
     };
     let report = catching(|| match &command {
         Command::Step { batch, .. } => step(&engine()?, settings.clone(), *batch, options),
-        Command::Infer { batch, .. } => infer(&engine()?, &settings, i64::from(*batch), options),
+        Command::Infer { batch, .. } => infer(engine()?, &settings, i64::from(*batch), options),
         Command::Embed { choice, batch, .. } => embed(choice, device, *batch, options),
     })??;
     if options.json {
@@ -126,26 +129,27 @@ fn step(
     let state = State::start(&engine.network, 42, engine.device);
     let mut trainer = Trainer::new(&engine.network, &settings, engine.path, state, &examples, &Alone);
     let mut plans = schedule.epoch(0);
-    measure(engine.device, &engine.path.to_string(), options, || {
+    let mut report = measure(engine.device, &engine.path.to_string(), options, || {
         let losses = trainer.run(&[plans.next().context("the schedule ended early")?]);
         ensure!(losses.consistency_strong.is_finite(), "the loss became NaN");
         Ok(())
-    })
+    })?;
+    let rows = batch.iter().sum::<usize>() as u64;
+    report["macs"] = (PASSES_IN_STEP * rows * engine.network.macs_on(engine.path, engine.device)).into();
+    Ok(report)
 }
 
-fn infer(engine: &Engine, settings: &Settings, clips: i64, options: &Options) -> anyhow::Result<Value> {
-    let waveforms =
-        Tensor::randn([clips, settings.features.samples() as i64], (Kind::Float, engine.device)) * 0.1;
-    let (front_end, weights) = (
-        FrontEnd::new(&settings.features, engine.path, engine.device),
-        engine.network.start(42, engine.device),
+fn infer(engine: Engine, settings: &Settings, clips: i64, options: &Options) -> anyhow::Result<Value> {
+    let Engine { network, path, device, .. } = engine;
+    let waveforms = Tensor::randn([clips, settings.features.samples() as i64], (Kind::Float, device)) * 0.1;
+    let (weights, waveforms) = (network.start(42, device), waveforms.into());
+    let detector = Detector::new(&settings.features, network, weights, None, path);
+    let mut report = measure(device, &path.to_string(), options, || detector.scores(&waveforms).map(drop))?;
+    ensure!(
+        detector.is_recorded() || device == Device::Cpu || path == Path::Plain,
+        "the GPU's front end or graph failed its self-check"
     );
-    let mut report = measure(engine.device, &engine.path.to_string(), options, || {
-        engine.network.predict(&weights, engine.path, &scaled(&front_end.mels(&waveforms)));
-        runtime::synchronize(engine.device);
-        Ok(())
-    })?;
-    add_rate(&mut report, clips);
+    add_rate(&mut report, clips, Some(detector.network.macs_on(path, device)));
     Ok(report)
 }
 
@@ -157,12 +161,12 @@ fn embed(choice: &Choice, device: Device, batch: Option<u16>, options: &Options)
     let waveforms = Tensor::randn([clips, samples as i64], (Kind::Float, device)) * 0.1;
     // Embedding ends by looking at its results, which waits for the device.
     let mut report = measure(device, model.path(), options, || Ok(model.embed(&waveforms).map(drop)?))?;
-    add_rate(&mut report, clips);
-    report["macs_per_clip"] = request.describe(samples)?.macs.into();
+    add_rate(&mut report, clips, request.describe(samples)?.macs);
     Ok(report)
 }
 
-fn add_rate(report: &mut Value, clips: i64) {
+fn add_rate(report: &mut Value, clips: i64, macs_per_clip: Option<u64>) {
+    report["macs"] = macs_per_clip.map(|macs| macs * clips as u64).into();
     report["clips_per_s"] =
         report["step_ms"].as_f64().map(|milliseconds| 1000.0 * clips as f64 / milliseconds).into();
 }

@@ -1,7 +1,10 @@
 //! One network from waveforms to frame scores, with nothing cached.
 
+use std::cell::RefCell;
+
 use sedcoord_data::Recording;
 use sedcoord_model::{Crnn, FrontEnd, Input, Path, Weights, scaled};
+use sedcoord_native::cuda::Replay;
 use sedcoord_sweep::Features;
 use tch::{Device, Tensor};
 
@@ -16,6 +19,7 @@ pub struct Detector {
     features: Features,
     path: Path,
     device: Device,
+    replay: RefCell<Replay>,
 }
 
 /// Windows as `[rows, samples]`.
@@ -23,6 +27,12 @@ pub struct Waveforms {
     for_features: Tensor,
     /// Absent unless there is an extractor, and it has a rate of its own.
     for_extractor: Option<Tensor>,
+}
+
+impl From<Tensor> for Waveforms {
+    fn from(for_features: Tensor) -> Waveforms {
+        Waveforms { for_features, for_extractor: None }
+    }
 }
 
 impl Waveforms {
@@ -61,7 +71,8 @@ impl Detector {
     ) -> Self {
         let device = weights.parameters.device();
         let front_end = FrontEnd::new(features, path, device);
-        Detector { network, weights, embedder, front_end, features: features.clone(), path, device }
+        let replay = Replay::new(front_end.is_fused() && network.is_fused(path, device)).into();
+        Detector { network, weights, embedder, front_end, features: features.clone(), path, device, replay }
     }
 
     /// Decodes every window of a recording, into the host's memory.
@@ -85,10 +96,19 @@ impl Detector {
     /// `[windows][frames][classes]` for one batch on the device. It returns with the device idle.
     pub fn scores(&self, batch: &Waveforms) -> anyhow::Result<Vec<f32>> {
         let for_extractor = batch.for_extractor.as_ref().unwrap_or(&batch.for_features);
-        let input = Input {
-            features: scaled(&self.front_end.mels(&batch.for_features)),
-            embeddings: self.embedder.as_ref().map(|embedder| embedder.embed(for_extractor)).transpose()?,
-        };
-        Ok(values(&self.network.predict(&self.weights, self.path, input).strong))
+        let mut inputs = vec![batch.for_features.shallow_clone()];
+        inputs.extend(self.embedder.as_ref().map(|embedder| embedder.embed(for_extractor)).transpose()?);
+        Ok(values(&self.replay.borrow_mut().run(&inputs, |inputs| {
+            let input = Input {
+                features: scaled(&self.front_end.mels(&inputs[0])),
+                embeddings: inputs.get(1).map(Tensor::shallow_clone),
+            };
+            self.network.predict(&self.weights, self.path, input).strong
+        })))
+    }
+
+    /// Whether batches of a repeated size now run as one CUDA graph.
+    pub fn is_recorded(&self) -> bool {
+        self.replay.borrow().is_recorded()
     }
 }

@@ -3,11 +3,12 @@
 use sedcoord_model::self_check::{self, RandomExamples, Results, tolerance};
 use sedcoord_model::training::{Schedule, State, Trainer};
 use sedcoord_model::{Alone, Crnn, FrontEnd, Path, Sizes, scaled};
+use sedcoord_native::cuda::Replay;
 use sedcoord_native::random::Key;
 use sedcoord_sweep::{Features, Mixup, Precision, Settings};
 use tch::{Device, Kind, Tensor};
 
-use crate::{device, float32_paths, small};
+use crate::{device, distort, float32_paths, small};
 
 pub fn assert_tuned_agrees(settings: &Settings, sizes: impl Into<Sizes> + Copy) {
     let device = device();
@@ -33,6 +34,27 @@ fn odd_sizes_agree() {
     settings.model.pooling = Some(vec![[2, 3], [3, 2], [1, 3]]);
     settings.model.dropout = 0.3;
     assert_tuned_agrees(&settings, 3);
+}
+
+#[test]
+fn distorted_and_clipped_steps_agree() {
+    let mut settings = small(&[16, 24], 12, [50, 16]);
+    distort(&mut settings);
+    (settings.train.clip_norm, settings.train.weight_decay) = (0.01, 0.1);
+    assert_tuned_agrees(&settings, 3);
+}
+
+#[test]
+fn a_recorded_prediction_follows_its_input() {
+    let (device, settings) = (device(), small(&[16, 16], 16, [40, 16]));
+    let (network, path) = (Crnn::new(&settings, 3), Path::choose(Precision::Auto, device));
+    let (weights, mut replay) = (network.start(1, device), Replay::new(device.is_cuda()));
+    let predict = |mels: &[Tensor]| network.predict(&weights, path, &scaled(&mels[0])).strong;
+    for rows in [4, 4, 4, 1, 4, 2, 2, 2] {
+        let mels = [Tensor::rand([rows, 40, 16], (Kind::Float, device))];
+        assert!(replay.run(&mels, predict).allclose(&predict(&mels), 0.0, 1e-6, false));
+    }
+    assert_eq!(replay.is_recorded(), device.is_cuda());
 }
 
 #[test]

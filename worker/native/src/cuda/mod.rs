@@ -7,11 +7,13 @@ pub(crate) mod gate;
 mod kernel;
 mod mels;
 pub(crate) mod recurrence;
+mod replay;
 mod stream;
 
 pub(crate) use device::has_bf16;
 pub use device::{Gpu, free_bytes, gpus, peak_bytes};
 pub use mels::FusedMels;
+pub use replay::Replay;
 pub use stream::{Graph, Stream};
 
 // NVRTC needs no GPU, but a CPU-only libtorch does not bring it.
