@@ -8,7 +8,6 @@ whole process. The exit status is 1 if the two disagree on a score or a target i
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import shutil
 import statistics
@@ -19,8 +18,8 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
-from typing import Any
+
+from bench_support import Run, run
 
 # These releases of NumPy, pandas and SciPy need Python 3.9 to 3.11.
 PEER_PACKAGES = [
@@ -58,32 +57,9 @@ class DataSet:
         return [*self.reference_options(), f"--{self.kind}", self.output]
 
 
-@dataclass(frozen=True)
-class Run:
-    """What a command printed and cost."""
-
-    report: dict[str, Any]
-    seconds: float
-    peak_mib: float
-
-
-def run(command: list[str | Path]) -> Run:
-    with tempfile.TemporaryFile() as errors:
-        start = perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors) as child:
-            assert child.stdout is not None
-            printed = child.stdout.read()
-            _, status, usage = os.wait4(child.pid, 0)
-        seconds = perf_counter() - start
-        if status != 0:
-            errors.seek(0)
-            raise SystemExit(f"{command[0]} failed:\n{errors.read().decode(errors='replace')}")
-    return Run(json.loads(printed), seconds, usage.ru_maxrss / 1024)
-
-
 def median_run(runs: list[Run]) -> Run:
     seconds = statistics.median(each.seconds for each in runs)
-    return Run(runs[0].report, seconds, max(each.peak_mib for each in runs))
+    return Run(runs[0].printed, seconds, max(each.peak_mib for each in runs))
 
 
 def peer_python() -> Path:
