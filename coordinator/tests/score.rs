@@ -46,6 +46,20 @@ impl Files {
 }
 
 #[test]
+fn the_truth_may_be_audacitys_or_ravens() {
+    let files = Files::new();
+    files.write("marks/a.txt", "0.000000\t3.000000\tDog\n");
+    files.write(
+        "marks/b.Table.1.selections.txt",
+        "Selection\tBegin Time (s)\tEnd Time (s)\tWho\n1\t0\t3\tDog\n",
+    );
+    files.write("marks/README.txt", "Marked in June.");
+    let scores =
+        files.text("--truth marks --label-column who --durations durations.tsv --scores noisy --json");
+    assert_eq!(serde_json::from_str::<Value>(&scores).unwrap(), files.json("--scores noisy"));
+}
+
+#[test]
 fn scores_are_unfiltered_unless_asked() {
     let files = Files::new();
     let plain = files.json("--scores noisy");

@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output, progress and logs to standard error.
 
 mod certs;
+mod check;
 mod client;
 mod emissions;
 mod fetch;
@@ -40,6 +41,8 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Check a sweep file and its data, and list everything that would spoil a run. It trains nothing
+    Check(check::Args),
     /// Run a sweep on this machine and print its results. Run again, it carries on
     Run(run::Args),
     /// Run the coordinator
@@ -106,6 +109,7 @@ impl ResultsFormat {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Check(args) => check::run(args),
         Command::Run(args) => with_runtime("warn", run::run(args)),
         Command::Serve(args) => with_runtime("info", serve::run(args)),
         Command::Certs(args) => certs::run(args),

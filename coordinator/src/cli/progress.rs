@@ -24,6 +24,15 @@ pub(super) fn style(tail: &str) -> ProgressStyle {
     ProgressStyle::with_template(&template).expect("the template is valid")
 }
 
+/// Shows the clips done and their total in a bar, which goes when this is dropped.
+pub(super) fn of_clips(name: &'static str) -> impl FnMut(u64, u64) + Send {
+    let bar = ProgressBar::no_length().with_style(style("{pos}/{len} clips, {eta} left")).with_prefix(name);
+    move |done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    }
+}
+
 pub(super) struct Display {
     bars: MultiProgress,
     sweep_bar: ProgressBar,

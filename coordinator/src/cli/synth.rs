@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use indicatif::ProgressBar;
 use sedcoord_data::{Error, SynthOptions};
 
 use super::{note, progress};
@@ -42,14 +41,7 @@ pub(super) struct Args {
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Args { dir, seed, strong, weak, unlabeled, validation, test, clip_seconds, classes } = args;
     let options = SynthOptions { seed, strong, weak, unlabeled, validation, test, clip_seconds, classes };
-    let bar = ProgressBar::no_length()
-        .with_style(progress::style("{pos}/{len} clips, {eta} left"))
-        .with_prefix("synth");
-    let made = sedcoord_data::synth(&dir, &options, |done, total| {
-        bar.set_length(total);
-        bar.set_position(done);
-    });
-    bar.finish_and_clear();
+    let made = sedcoord_data::synth(&dir, &options, progress::of_clips("synth"));
     made.map_err(|error| match error {
         Error::Input(_) => BadInput(error.to_string()).into(),
         other => anyhow::Error::new(other),

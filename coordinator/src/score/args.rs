@@ -19,9 +19,13 @@ const COMPARISON_SAMPLES: usize = 1000;
     group(ArgGroup::new("filter").conflicts_with("detections")),
 )]
 pub struct Args {
-    /// The annotations: a table of filename, onset, offset and event_label
-    #[arg(long, value_name = "TSV")]
+    /// The annotations: a table of filename, onset, offset and event_label, or a folder of Audacity labels or
+    /// Raven selection tables
+    #[arg(long, value_name = "TSV|DIR")]
     pub(super) truth: PathBuf,
+    /// The column of --truth that holds the labels, where its name does not show it
+    #[arg(long, value_name = "NAME")]
+    pub(super) label_column: Option<String>,
     /// A table of filename and duration
     #[arg(long, value_name = "TSV", group = "lengths")]
     pub(super) durations: Option<PathBuf>,

@@ -5,8 +5,7 @@ mod report;
 mod saved;
 mod text;
 
-use std::path::Path;
-
+use sedcoord_data::Finder;
 use sedcoord_metrics::files::{Durations, Inputs, Request, System};
 use sedcoord_metrics::{Bootstrap, Criteria, Evaluation, Options, Output, Truth, TuneMethod};
 
@@ -43,13 +42,14 @@ fn results(args: &Args) -> sedcoord_metrics::Result<String> {
 }
 
 fn read(args: &Args) -> sedcoord_metrics::Result<Inputs> {
-    let folder = args.audio.as_deref().unwrap_or(Path::new(""));
-    let measure = |filename: &str| match sedcoord_audio::probe(&folder.join(filename)) {
-        Ok(info) => Ok(info.seconds()),
-        Err(error) => Err(error.to_string()),
+    let finder = args.audio.as_deref().map(Finder::new).transpose()?;
+    let measure = |filename: &str| {
+        let path = finder.as_ref().expect("--audio is given if --durations is not").find(filename)?;
+        sedcoord_audio::probe(&path).map(|info| info.seconds()).map_err(|error| error.to_string())
     };
     Inputs::read(Request {
         truth: &args.truth,
+        label_column: args.label_column.as_deref(),
         durations: args.durations.as_deref().map_or(Durations::Measured(&measure), Durations::Table),
         systems: &args.systems(),
         drop_eventless_clips: args.drop_eventless_clips,

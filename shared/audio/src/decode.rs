@@ -1,5 +1,7 @@
 //! WAV, FLAC, Ogg Vorbis and MP3 files as mono samples. The contents decide the format, not the name.
 
+mod skim;
+
 use std::fs::File;
 use std::io::{self, Cursor};
 use std::ops::RangeInclusive;
@@ -11,8 +13,10 @@ use symphonia::core::errors::Error as FormatError;
 use symphonia::core::formats::well_known::FORMAT_ID_OGG;
 use symphonia::core::formats::{FormatReader, Track, TrackType};
 use symphonia::core::io::{MediaSource, MediaSourceStream};
+use symphonia::core::packet::Packet;
 
 use crate::resample;
+pub use skim::{Skim, skim};
 
 /// The endings, in lower case, of the files that count as audio in a folder.
 pub const EXTENSIONS: [&str; 6] = ["wav", "wave", "flac", "ogg", "oga", "mp3"];
@@ -101,6 +105,10 @@ pub struct Decoder {
     track: u32,
     sample_rate: u32,
     stated_frames: Option<u64>,
+    /// The latest block's channels.
+    planes: Vec<Vec<f32>>,
+    /// Samples decoded so far, in each channel.
+    frames: u64,
 }
 
 impl Decoder {
@@ -133,6 +141,8 @@ impl Decoder {
             sample_rate,
             stated_frames: stated_frames(track, parameters),
             container,
+            planes: Vec::new(),
+            frames: 0,
         })
     }
 
@@ -153,36 +163,44 @@ impl Decoder {
     }
 
     fn decode(&mut self, mut sink: impl FnMut(&[f32])) -> Result<u64, Cause> {
-        let mut planes: Vec<Vec<f32>> = Vec::new();
-        let mut frames = 0;
-        loop {
-            let packet = match self.container.next_packet() {
-                Ok(Some(packet)) if packet.track_id != self.track => continue,
-                Ok(Some(packet)) => packet,
-                Ok(None) => break,
-                Err(FormatError::IoError(error)) if error.kind() == io::ErrorKind::UnexpectedEof => break,
-                Err(error) => return Err(error.into()),
-            };
-            self.codec.decode(&packet)?.copy_to_vecs_planar(&mut planes);
-            let block = mix_down(&mut planes);
-            // Without an early exit this loop is vectorised.
-            if !block.iter().fold(true, |finite, sample| finite & sample.is_finite()) {
-                let finite = block.iter().take_while(|sample| sample.is_finite()).count();
-                return Err(Cause::NotFinite(frames + finite as u64));
-            }
-            frames += block.len() as u64;
-            if frames > MAX_FRAMES {
-                return Err(Cause::TooLong);
-            }
+        while let Some(block) = self.next_block()? {
             sink(block);
         }
         // Readers skip a damaged page or frame in silence, which would shift every later event.
         // Every Ogg stream states its length on its last page, so there a lack of one is damage too.
         let is_ogg = self.container.format_info().format == FORMAT_ID_OGG;
-        if self.stated_frames.map_or(is_ogg, |stated| frames < stated) {
-            return Err(Cause::Truncated(frames));
+        if self.stated_frames.map_or(is_ogg, |stated| self.frames < stated) {
+            return Err(Cause::Truncated(self.frames));
         }
-        Ok(frames)
+        Ok(self.frames)
+    }
+
+    fn next_packet(&mut self) -> Result<Option<Packet>, Cause> {
+        loop {
+            match self.container.next_packet() {
+                Ok(Some(packet)) if packet.track_id != self.track => {}
+                Err(FormatError::IoError(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    return Ok(None);
+                }
+                other => return Ok(other?),
+            }
+        }
+    }
+
+    fn next_block(&mut self) -> Result<Option<&[f32]>, Cause> {
+        let Some(packet) = self.next_packet()? else { return Ok(None) };
+        self.codec.decode(&packet)?.copy_to_vecs_planar(&mut self.planes);
+        let block = mix_down(&mut self.planes);
+        // Without an early exit this loop is vectorised.
+        if !block.iter().fold(true, |finite, sample| finite & sample.is_finite()) {
+            let finite = block.iter().take_while(|sample| sample.is_finite()).count();
+            return Err(Cause::NotFinite(self.frames + finite as u64));
+        }
+        self.frames += block.len() as u64;
+        if self.frames > MAX_FRAMES {
+            return Err(Cause::TooLong);
+        }
+        Ok(Some(block))
     }
 }
 

@@ -5,6 +5,6 @@ mod fft;
 mod mel;
 mod resample;
 
-pub use decode::{Cause, Decoder, EXTENSIONS, Error, Info, load, probe};
+pub use decode::{Cause, Decoder, EXTENSIONS, Error, Info, Skim, load, probe, skim};
 pub use mel::MelFrontEnd;
 pub use resample::{resample, resampled_len};

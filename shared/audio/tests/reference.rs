@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use safetensors::SafeTensors;
-use sedcoord_audio::{Cause, Decoder, Info, MelFrontEnd, load, probe};
+use sedcoord_audio::{Cause, Decoder, Info, MelFrontEnd, load, probe, skim};
 use sedcoord_sweep::Features;
 
 fn shared(path: &str) -> PathBuf {
@@ -21,6 +21,7 @@ fn real_files_have_their_length_and_level() {
         let path = shared("data/real-files").join(fields[0]);
         let expected = Info { sample_rate: fields[1].parse().unwrap(), frames: fields[3].parse().unwrap() };
         assert_eq!(probe(&path).unwrap(), expected, "{path:?}");
+        assert_eq!(skim(&path).unwrap().info, expected, "{path:?}");
         let samples = load(&path, expected.sample_rate).unwrap();
         assert_eq!(samples.len() as u64, expected.frames, "{path:?}");
         let rms = (samples.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>() / samples.len() as f64).sqrt();

@@ -6,7 +6,7 @@ use std::io::Cursor;
 use hound::{SampleFormat, WavSpec, WavWriter};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use sedcoord_audio::{Cause, Decoder, Info, MelFrontEnd, load, probe, resample};
+use sedcoord_audio::{Cause, Decoder, Info, MelFrontEnd, load, probe, resample, skim};
 use sedcoord_sweep::Features;
 
 fn wav<S: hound::Sample + Copy>(channels: u16, sample_format: SampleFormat, samples: &[S]) -> Vec<u8> {
@@ -80,6 +80,33 @@ fn compressed_formats_give_the_tone_that_was_encoded() {
         assert_eq!(samples.len(), 4000);
         assert!(largest_difference(&samples[400..3600], &expected[400..3600]) < tolerance);
         assert!(decode(bytes[..bytes.len() * 3 / 4].to_vec()).is_err());
+    }
+}
+
+#[test]
+fn skimming_finds_the_length_the_opening_and_a_cut() {
+    let late = wav(1, SampleFormat::Int, &Vec::from_iter((0..20_000i16).map(|index| (index - 3000).max(0))));
+    let mut piped = late.clone();
+    piped[4..8].fill(0xff);
+    piped[40..44].fill(0xff);
+    let files: [&[u8]; 5] = [
+        &piped,
+        &late,
+        include_bytes!("files/tone.flac"),
+        include_bytes!("files/tone.ogg"),
+        include_bytes!("files/tone.mp3"),
+    ];
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for bytes in files {
+        std::fs::write(&file, bytes).unwrap();
+        let (skimmed, samples) = (skim(file.path()).unwrap(), decode(bytes.to_vec()).unwrap());
+        assert_eq!(skimmed.info, Info { sample_rate: 8000, frames: samples.len() as u64 });
+        let opening = samples.into_iter().skip_while(|&sample| sample == 0.0).take(256);
+        assert_eq!(skimmed.opening, Vec::from_iter(opening));
+        for kept in [bytes.len() * 3 / 4, bytes.len() - 2] {
+            std::fs::write(&file, &bytes[..kept]).unwrap();
+            assert_eq!(skim(file.path()).is_err(), decode(bytes[..kept].to_vec()).is_err());
+        }
     }
 }
 

@@ -6,11 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
-use sedcoord_audio::Decoder;
+use sedcoord_audio::{Decoder, Info, Skim};
+use sedcoord_tables::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::private::write_json;
-use crate::{Digest, Error, Progress, Result, create_private_dir};
+use crate::{Digest, Progress, create_private_dir};
 
 /// The version is in the name, so that other releases neither read nor disturb it.
 const MEMORY_FOLDER: &str = "inspected-v1";
@@ -30,16 +31,19 @@ pub(crate) struct AudioFacts {
     pub frames: u64,
 }
 
+/// For each file, its facts or its fault.
+pub(crate) type Learnt = HashMap<PathBuf, Result<AudioFacts>>;
+
 /// Size, modification time and change time. Copying can preserve the first two, but not the third.
 type Stamp = (u64, [i64; 4]);
 
-/// The facts of each of `files`, which belong to `folder`. The first faulty file in their order is the error.
+/// The facts of each of `files`, which belong to `folder`. It fails only if they cannot be remembered.
 pub(crate) fn audio_facts(
     folder: &Path,
     files: &[&Path],
     cache: &Path,
     progress: &Progress,
-) -> Result<Vec<AudioFacts>> {
+) -> crate::Result<Learnt> {
     let memories = cache.join(MEMORY_FOLDER);
     let memory_path = memories.join(format!("{}.json", Digest::of(folder.as_os_str().as_encoded_bytes())));
     // Whatever cannot be recalled is learnt again.
@@ -67,7 +71,8 @@ pub(crate) fn audio_facts(
         create_private_dir(&memories)?;
         write_json(&memory_path, &memory)?;
     }
-    outcomes.into_iter().map(|outcome| Ok(outcome?.0)).collect()
+    let facts = outcomes.into_iter().map(|outcome| Ok(outcome?.0));
+    Ok(files.iter().map(|&path| path.to_owned()).zip(facts).collect())
 }
 
 /// The facts of one file, neither recalled nor remembered.
@@ -75,14 +80,26 @@ pub(crate) fn of_file(path: &Path) -> Result<AudioFacts> {
     stamp(path).and_then(|_| decode(path))
 }
 
+/// A file's length, with no digest, and a `sound` that stands only for the length and the opening samples.
+pub(crate) fn skim(path: &Path) -> Result<AudioFacts> {
+    stamp(path)?;
+    let Skim { info, opening } = sedcoord_audio::skim(path).map_err(undecodable)?;
+    let sound = Digest::of(&[&info.frames.to_le_bytes(), bytemuck::cast_slice(&opening)].concat());
+    facts(path, info, Digest([0; 32]), (!opening.is_empty()).then_some(sound))
+}
+
+fn undecodable(error: sedcoord_audio::Error) -> Error {
+    Error::in_file(&error.path, error.cause)
+}
+
 fn unreadable(path: &Path) -> impl Fn(std::io::Error) -> Error {
-    move |cause| Error::input(path, sedcoord_audio::Cause::Io(cause))
+    move |cause| Error::in_file(path, sedcoord_audio::Cause::Io(cause))
 }
 
 fn stamp(path: &Path) -> Result<Stamp> {
     let file = fs::metadata(path).map_err(unreadable(path))?;
     if file.len() > MAX_FILE_BYTES {
-        return Err(Error::input(path, "an audio file may be at most 4 GiB; split it"));
+        return Err(Error::in_file(path, "an audio file may be at most 4 GiB; split it"));
     }
     Ok((file.len(), [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()]))
 }
@@ -92,13 +109,18 @@ fn decode(path: &Path) -> Result<AudioFacts> {
     let digest = Digest::of(&bytes);
     let mut samples = blake3::Hasher::new();
     let mut audible = false;
-    let info = Decoder::from_bytes(path, bytes)?.for_each_block(|block| {
+    let listen = |block: &[f32]| {
         audible = audible || block.iter().any(|&sample| sample != 0.0);
         samples.update(bytemuck::cast_slice(block));
-    })?;
+    };
+    let info =
+        Decoder::from_bytes(path, bytes).and_then(|file| file.for_each_block(listen)).map_err(undecodable)?;
+    facts(path, info, digest, audible.then(|| Digest(samples.finalize().into())))
+}
+
+fn facts(path: &Path, info: Info, digest: Digest, sound: Option<Digest>) -> Result<AudioFacts> {
     if info.frames == 0 {
-        return Err(Error::input(path, "the audio holds no samples"));
+        return Err(Error::in_file(path, "the audio holds no samples"));
     }
-    let sound = audible.then(|| Digest(samples.finalize().into()));
     Ok(AudioFacts { digest, sound, sample_rate: info.sample_rate, frames: info.frames })
 }

@@ -1,20 +1,20 @@
 //! From a trial's settings to its manifest. Every fault in the data ends here, before any training.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use sedcoord_sweep::{Settings, Source};
-use sedcoord_tables::label_key;
+use sedcoord_sweep::Settings;
+use sedcoord_tables::Error;
 
-use crate::layout::{self, Layout, Place};
+use crate::audio_facts::{AudioFacts, audio_facts};
+use crate::classes::{self, some_of};
+use crate::findings::Findings;
+use crate::hold_out::hold_out;
 use crate::manifest::VERSION;
-use crate::overlap::{Sounds, settle_held_out};
-use crate::source::{Clip, Clips, Table};
-use crate::weak_split::weak_split;
-use crate::{Error, Manifest, Progress, Result, Set};
-
-/// The name of the layout's own test set.
-const DEV_TEST: &str = "dev_test";
+use crate::source::{Clip, Clips, Part};
+use crate::sources::Sources;
+use crate::weak_split::split_weak;
+use crate::{Manifest, Progress, Result, Set, overlap, timing};
 
 /// Checks the data that validated `settings` name, and freezes it.
 ///
@@ -25,183 +25,139 @@ pub fn inspect(
     cache_dir: &Path,
     progress: impl FnMut(u64, u64) + Send,
 ) -> Result<Manifest> {
-    let mut warnings = Vec::new();
-    let mut sources = Sources::list(settings, &mut warnings)?;
-    let classes = sources.classes(settings)?;
-    sources.all().try_for_each(|source| source.use_classes(&classes))?;
-
-    let progress = Progress::new(sources.all().map(|source| source.paths().count()).sum(), progress);
-    sources.all().try_for_each(|source| source.read_audio(cache_dir, &progress, &mut warnings))?;
-    sources.settle_overlaps(settings.data.exclude_audioset_overlap, &mut warnings)?;
-
-    let [weak, weak_validation] = sources.split_weak(settings.data.weak_validation_share)?;
-    if let Some(source) = &mut sources.audioset {
-        warnings.extend(settle_held_out(source, &weak_validation, settings.data.exclude_audioset_overlap));
+    let inspection = Inspection::begin(settings);
+    inspection.findings.refuse()?;
+    let sources = || inspection.sources.all();
+    let progress = Progress::new(sources().map(|source| source.paths().count()).sum(), progress);
+    let mut learnt = HashMap::new();
+    for source in sources() {
+        learnt.extend(audio_facts(
+            &source.source.audio,
+            &Vec::from_iter(source.paths()),
+            cache_dir,
+            &progress,
+        )?);
     }
-    let long = weak.recordings.iter().filter(|clip| clip.window_starts(&settings.features).len() > 1).count();
-    if long > 0 {
-        warnings.push(format!("{long} weak clips are longer than `features.clip_seconds`; each of their windows gets all their tags"));
-    }
-    if sources.tests.is_empty() {
-        warnings.push("there is no test set, so only validation scores will be reported".into());
-    }
-    let mut manifest = Manifest {
-        version: VERSION,
-        classes,
-        strong: pooled(sources.strong.iter().chain(&sources.audioset), true),
-        weak,
-        unlabeled: pooled(&sources.unlabeled, false),
-        weak_validation,
-        validation: pooled(&sources.validation, true),
-        tests: sources
-            .tests
-            .iter()
-            .map(|(name, test)| (name.clone(), pooled([test], test.source.labels.is_some())))
-            .collect(),
-        extractor: None,
-        warnings,
-    };
-    manifest.warnings.extend(absent_classes(&manifest));
-    Ok(manifest)
+    let (manifest, findings) = inspection.finish(|path| learnt[path].clone());
+    findings.refuse()?;
+    Ok(Manifest { warnings: findings.warnings, ..manifest })
 }
 
-/// A class that training or validation lacks is most often a misspelt label.
-fn absent_classes(manifest: &Manifest) -> Vec<String> {
-    let lacking = |(part, sets): (&str, &[&Set])| {
-        let clips = sets.iter().flat_map(|set| &set.recordings);
+/// A trial's data between the reading of its tables and that of its audio.
+pub(crate) struct Inspection<'a> {
+    settings: &'a Settings,
+    pub sources: Sources,
+    classes: Vec<String>,
+    findings: Findings,
+}
+
+impl<'a> Inspection<'a> {
+    /// Reads the tables, and gives every label its class and every clip its part.
+    pub fn begin(settings: &'a Settings) -> Self {
+        let (data, mut findings) = (&settings.data, Findings::default());
+        let mut sources = Sources::list(settings, &mut findings);
+        let classes = classes::assign(&mut sources, settings, &mut findings);
+        if !data.has(&data.validation) {
+            hold_out(&mut sources.strong, Part::Validation, data.validation_share, &mut findings);
+        }
+        if data.test_share > 0.0 {
+            hold_out(&mut sources.strong, Part::Test, data.test_share, &mut findings);
+        }
+        Self { settings, sources, classes, findings }
+    }
+
+    /// Given the `facts` of every file, the manifest of those that can be used, and all that was found.
+    pub fn finish(
+        self,
+        facts: impl Fn(&Path) -> sedcoord_tables::Result<AudioFacts>,
+    ) -> (Manifest, Findings) {
+        let Self { settings: Settings { data, features, .. }, mut sources, classes, mut findings } = self;
+        for source in sources.all_mut() {
+            for clip in &mut source.clips {
+                clip.audio = clip.path.as_ref().and_then(|path| findings.note(facts(path)));
+            }
+            timing::check(source, &mut findings);
+        }
+        overlap::check(&mut sources, data.exclude_audioset_overlap, &mut findings);
+
+        let [weak, weak_validation] = split_weak(&sources.weak, data.weak_validation_share, &mut findings)
+            .map(|clips| set(clips, true));
+        if let Some(source) = &mut sources.audioset {
+            findings.warnings.extend(overlap::settle_held_out(
+                source,
+                &weak_validation,
+                data.exclude_audioset_overlap,
+            ));
+        }
+        let long = weak.recordings.iter().filter(|clip| clip.window_starts(features).len() > 1).count();
+        if long > 0 {
+            findings.warnings.push(format!(
+                "{long} weak clips are longer than `features.clip_seconds`; each of their windows gets all their tags"
+            ));
+        }
+        let manifest = Manifest {
+            version: VERSION,
+            classes,
+            strong: set(
+                sources.strong.iter().chain(&sources.audioset).flat_map(|source| source.of(Part::Training)),
+                true,
+            ),
+            weak,
+            unlabeled: set(sources.unlabeled.iter().flat_map(|source| &source.clips), false),
+            weak_validation,
+            validation: set(sources.validation_clips(), true),
+            tests: sources
+                .test_sets()
+                .map(|(name, labelled, clips)| (name.to_owned(), set(clips, labelled)))
+                .collect(),
+            extractor: None,
+            warnings: Vec::new(),
+        };
+        if sources.is_complete {
+            check_coverage(&manifest, sources.validation.first(), &mut findings);
+        }
+        (manifest, findings)
+    }
+}
+
+/// A class that a set lacks is most often a misspelt label.
+fn check_coverage(manifest: &Manifest, validation: Option<&Clips>, findings: &mut Findings) {
+    let Manifest { strong, weak, tests, classes, .. } = manifest;
+    if tests.is_empty() {
+        let advice = "name one, or hold one out with `data.test_share`";
+        findings
+            .warnings
+            .push(format!("there is no test set, so only validation scores will be reported; {advice}"));
+    }
+    let mut lacks_all = |set: &str, parts: &[&Set]| {
+        let mut clips = parts.iter().flat_map(|part| &part.recordings).peekable();
+        if clips.peek().is_none() {
+            return false;
+        }
         let present: BTreeSet<usize> = clips
             .flat_map(|clip| clip.events.iter().map(|event| event.class).chain(clip.tags.iter().copied()))
             .collect();
-        let classes = manifest.classes.iter().zip(0..);
-        let absent: Vec<_> =
-            classes.filter(|(_, class)| !present.contains(class)).map(|(name, _)| name).collect();
-        (!absent.is_empty()).then(|| format!("the {part} set has no example of {absent:?}"))
-    };
-    let parts =
-        [("training", &[&manifest.strong, &manifest.weak][..]), ("validation", &[&manifest.validation])];
-    parts.into_iter().filter_map(lacking).collect()
-}
-
-/// Every source that a trial reads.
-struct Sources {
-    strong: Vec<Clips>,
-    audioset: Option<Clips>,
-    weak: Vec<Clips>,
-    unlabeled: Vec<Clips>,
-    validation: Vec<Clips>,
-    tests: BTreeMap<String, Clips>,
-}
-
-impl Sources {
-    fn list(settings: &Settings, warnings: &mut Vec<String>) -> Result<Self> {
-        let data = &settings.data;
-        let layout =
-            data.root.as_ref().map(|root| Layout::find(root, settings.features.sample_rate)).transpose()?;
-        let usual = |place| layout.as_ref().map(|layout| layout.source(place));
-        let mut pool = |used: bool, named: &Option<Vec<Source>>, place: &'static Place, table| {
-            let sources =
-                if used { named.clone().unwrap_or_else(|| Vec::from_iter(usual(place))) } else { Vec::new() };
-            sources
-                .into_iter()
-                .map(|source| Clips::list(source, table, data.missing, warnings))
-                .collect::<Result<Vec<_>>>()
-        };
-        let [strong, weak, unlabeled] = settings.train.batch.map(|share| share > 0);
-        let mut sources = Self {
-            strong: pool(strong, &data.strong, &layout::STRONG, Table::Events)?,
-            audioset: pool(strong && data.audioset_strong, &None, &layout::AUDIOSET_STRONG, Table::Events)?
-                .pop(),
-            weak: pool(weak, &data.weak, &layout::WEAK, Table::Tags)?,
-            unlabeled: pool(unlabeled, &data.unlabeled, &layout::UNLABELED, Table::Names)?,
-            validation: pool(true, &data.validation, &layout::VALIDATION, Table::Events)?,
-            tests: BTreeMap::new(),
-        };
-
-        // Someone who names test sets may have no dev-test at all. Half of one is still an error.
-        let mut tests = data.tests.clone();
-        if let Some(dev_test) = usual(&layout::DEV_TEST)
-            && (tests.is_empty()
-                || dev_test.audio.exists()
-                || dev_test.labels.as_deref().is_some_and(Path::exists))
-        {
-            tests.entry(DEV_TEST.into()).or_insert(dev_test);
-        }
-        for (name, source) in tests {
-            sources.tests.insert(name, Clips::list(source, Table::Events, data.missing, warnings)?);
-        }
-        Ok(sources)
-    }
-
-    fn all(&mut self) -> impl Iterator<Item = &mut Clips> {
-        let pools = [&mut self.strong, &mut self.weak, &mut self.unlabeled, &mut self.validation];
-        pools.into_iter().flatten().chain(&mut self.audioset).chain(self.tests.values_mut())
-    }
-
-    /// Test sets have no say, so that adding one never changes the network. The first spelling of a label wins.
-    fn classes(&self, settings: &Settings) -> Result<Vec<String>> {
-        let labelled = || self.strong.iter().chain(&self.audioset).chain(&self.weak).chain(&self.validation);
-        let mut spellings = BTreeMap::new();
-        for label in labelled().flat_map(|source| &source.labels) {
-            spellings.entry(label_key(label)).or_insert(label);
-        }
-        let mut classes: Vec<String> = spellings.into_values().cloned().collect();
-        classes.sort_unstable();
-
-        let named = settings.postprocess.median.named_classes();
-        if let Some(unknown) = named.iter().find(|&name| classes.iter().all(|class| class != name)) {
-            let table = labelled().next().map_or(Path::new(""), Clips::origin);
-            return Err(Error::input(
-                table,
-                format!("`postprocess.median` names {unknown:?}, but the classes are {classes:?}"),
-            ));
-        }
-        Ok(classes)
-    }
-
-    fn settle_overlaps(&mut self, exclude_audioset: bool, warnings: &mut Vec<String>) -> Result<()> {
-        let tested = Sounds::of(self.tests.iter().map(|(name, test)| (name.as_str(), test)));
-        warnings.extend(
-            self.audioset.as_mut().and_then(|source| tested.settle_audioset(source, exclude_audioset)),
+        let absent = Vec::from_iter(
+            (0..classes.len()).filter(|class| !present.contains(class)).map(|class| &classes[class]),
         );
-        let training = || self.strong.iter().chain(&self.weak).chain(&self.unlabeled);
-        training().chain(&self.validation).try_for_each(|source| tested.refuse_overlap(source))?;
-
-        let validated = Sounds::of(self.validation.iter().map(|source| ("validation", source)));
-        for source in training().chain(&self.audioset) {
-            if let Some((_, finding)) = validated.shared_with(source) {
-                warnings.push(format!(
-                    "{}: {finding}; validation scores will be too high",
-                    source.origin().display()
-                ));
-            }
+        if !absent.is_empty() {
+            findings.warnings.push(format!("the {set} has no example of {}", some_of(absent.into_iter())));
         }
-        Ok(())
+        present.is_empty()
+    };
+    lacks_all("training set", &[strong, weak]);
+    let cannot_validate = lacks_all("validation set", &[&manifest.validation]);
+    for (name, set) in tests.iter().filter(|(_, set)| set.labelled) {
+        lacks_all(&format!("test set `{name}`"), &[set]);
     }
-
-    /// Each table is split before its missing clips are left out, so that every copy of it splits alike.
-    fn split_weak(&self, validation_share: f64) -> Result<[Set; 2]> {
-        let (mut training, mut validation) = (Vec::new(), Vec::new());
-        for source in &self.weak {
-            let (trained, held_out) = weak_split(source.clips.len(), validation_share);
-            training.extend(trained.into_iter().map(|row| &source.clips[row]));
-            validation.extend(held_out.into_iter().map(|row| &source.clips[row]));
-        }
-        let sets = [training, validation].map(|clips| set(clips, true));
-        match self.weak.first() {
-            Some(source) if sets[0].recordings.is_empty() => {
-                Err(source
-                    .error(None, "the set is empty once `data.weak_validation_share` of it is held out"))
-            }
-            _ => Ok(sets),
-        }
+    if let Some(source) = validation.filter(|_| cannot_validate) {
+        let cause = "the validation set has no event of any class, so it cannot pick the best epoch";
+        findings.errors.push(Error::in_file(source.origin(), cause));
     }
 }
 
-fn pooled<'a>(sources: impl IntoIterator<Item = &'a Clips>, labelled: bool) -> Set {
-    set(sources.into_iter().flat_map(|source| &source.clips).collect(), labelled)
-}
-
-fn set(clips: Vec<&Clip>, labelled: bool) -> Set {
-    let recordings: Vec<_> = clips.iter().filter_map(|clip| clip.recording()).collect();
-    Set { missing: clips.len() - recordings.len(), recordings, labelled }
+fn set<'a>(clips: impl IntoIterator<Item = &'a Clip>, labelled: bool) -> Set {
+    let clips = Vec::from_iter(clips);
+    let missing = clips.iter().filter(|clip| clip.path.is_none()).count();
+    Set { recordings: clips.into_iter().filter_map(Clip::recording).collect(), missing, labelled }
 }

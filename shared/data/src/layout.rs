@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use sedcoord_sweep::Source;
-
-use crate::{Error, Result};
+use sedcoord_tables::{Error, Result};
 
 /// A set's folder under `audio/`, and its tables under `metadata/`.
 pub(crate) struct Place {
@@ -45,12 +44,12 @@ pub(crate) struct Layout {
 impl Layout {
     /// Finds the layout in `root`, or in the `dataset` folder that the recipe's download makes there.
     pub fn find(root: &Path, sample_rate: u32) -> Result<Self> {
-        root.read_dir().map_err(|cause| Error::input(root, format!("cannot read `data.root`: {cause}")))?;
+        root.read_dir().map_err(|cause| Error::in_file(root, format!("cannot read `data.root`: {cause}")))?;
         let bases = |root: PathBuf| [root.clone(), root.join("dcase_synth")];
         let has_audio = |bases: &[PathBuf; 2]| bases.iter().any(|base| base.join("audio").is_dir());
         let bases = [root.to_owned(), root.join("dataset")].map(bases).into_iter().find(has_audio);
-        let cause = "`data.root` is not in DESED's layout: it holds no `audio` folder";
-        Ok(Self { bases: bases.ok_or_else(|| Error::input(root, cause))?, sample_rate })
+        let cause = "`data.root` is not in DESED's layout: it holds no `audio` folder; `coord init` names the sets of other folders";
+        Ok(Self { bases: bases.ok_or_else(|| Error::in_file(root, cause))?, sample_rate })
     }
 
     /// The paths of a set. What is found nowhere gets its usual path, for the error to name.
@@ -61,6 +60,7 @@ impl Layout {
             audio: self.audio(place),
             labels: place.labels.map(|name| existing(name).unwrap_or_else(|| tables(name)[0].clone())),
             durations: place.durations.and_then(existing),
+            ..Source::default()
         }
     }
 

@@ -1,8 +1,13 @@
 //! Data sets: [`inspect`] checks the files that the settings name and freezes them in a [`Manifest`], whose
-//! recordings give windows, targets and waveforms. [`synth`] makes a data set from nothing.
+//! recordings give windows, targets and waveforms. A [`Checker`] reports every fault in them at once.
+//! [`synth`] makes a data set from nothing.
 
 mod audio_facts;
+mod check;
+mod classes;
 mod error;
+mod findings;
+mod hold_out;
 mod inspect;
 mod layout;
 mod listing;
@@ -11,13 +16,16 @@ mod overlap;
 mod private;
 mod progress;
 mod source;
+mod sources;
 mod synth;
+mod timing;
 mod weak_split;
 mod windows;
 
+pub use check::{Checker, Depth, Report, SetReport};
 pub use error::{Error, Result};
 pub use inspect::inspect;
-pub use listing::audio_files;
+pub use listing::{Finder, audio_files};
 pub use manifest::{Digest, Event, ExtractorFacts, Manifest, Recording, Set};
 pub use private::create_private_dir;
 pub use progress::Progress;

@@ -17,7 +17,7 @@ pub(crate) const VERSION: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub(crate) version: u32,
-    /// The labels of the training and validation tables, sorted. This is the order of the network's outputs.
+    /// In the order of the network's outputs: `data.classes`, or else the training and validation labels, sorted.
     pub classes: Vec<String>,
     /// Training clips with events.
     pub strong: Set,

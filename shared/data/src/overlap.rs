@@ -1,66 +1,91 @@
-//! Recordings that two sets share.
+//! Recordings and groups that two sets share.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use sedcoord_tables::clip_id;
 
-use crate::source::{Clip, Clips};
-use crate::{Digest, Result, Set};
+use crate::classes::some_of;
+use crate::findings::Findings;
+use crate::source::{Clip, Clips, Part};
+use crate::sources::Sources;
+use crate::{Digest, Set};
 
-/// The recordings of some sets, by their samples.
-pub(crate) struct Sounds<'a> {
-    by_sound: HashMap<Digest, (&'a str, &'a Clip)>,
-    names: HashSet<String>,
+/// Refuses test clips among the others, and warns of validation clips among those that train.
+pub(crate) fn check(sources: &mut Sources, exclude_audioset: bool, findings: &mut Findings) {
+    let tests =
+        sources.test_sets().flat_map(|(name, _, clips)| clips.into_iter().map(move |clip| (name, clip)));
+    let tested = Sounds::of(tests);
+    if let Some(source) = &mut sources.audioset {
+        // Its names identify the video and the excerpt, so they give a clip away even where two downloads differ.
+        let is_tested =
+            |clip: &Clip| tested.twin(clip).is_some() || tested.names.contains(&*clip_id(&clip.name));
+        findings.warnings.extend(settle(source, is_tested, "in a test set", exclude_audioset));
+    }
+    for source in
+        [&sources.strong, &sources.weak, &sources.unlabeled, &sources.validation].into_iter().flatten()
+    {
+        for (clip, finding) in tested.shared_with(source.clips.iter().filter(|clip| clip.part != Part::Test))
+        {
+            let cause = format!("{finding}; training and validation data must not overlap a test set");
+            findings.errors.push(source.error(Some(clip), cause));
+        }
+    }
+
+    let validated = Sounds::of(sources.validation_clips().map(|clip| ("validation", clip)));
+    for source in sources.training() {
+        let origin = source.origin().display();
+        if let Some((_, finding)) = validated.shared_with(source.of(Part::Training)).first() {
+            findings.warnings.push(format!("{origin}: {finding}; validation scores will be too high"));
+        }
+        let groups: BTreeSet<&String> = source.of(Part::Training).flat_map(|clip| &clip.group).collect();
+        for (set, sounds) in [("the validation set", &validated), ("a test set", &tested)] {
+            let shared =
+                Vec::from_iter(groups.iter().copied().filter(|group| sounds.groups.contains(*group)));
+            if !shared.is_empty() {
+                findings
+                    .warnings
+                    .push(format!("{origin}: {set} also has the groups {}", some_of(shared.into_iter())));
+            }
+        }
+    }
 }
 
-impl<'a> Sounds<'a> {
-    /// For sources and the names of their sets.
-    pub fn of(sets: impl Iterator<Item = (&'a str, &'a Clips)>) -> Self {
-        let mut sounds = Self { by_sound: HashMap::new(), names: HashSet::new() };
-        for (set, source) in sets {
-            for clip in &source.clips {
-                sounds.names.insert(clip_id(&clip.name).into_owned());
-                sounds.by_sound.extend(sound(clip).map(|sound| (sound, (set, clip))));
+/// The recordings of some sets.
+#[derive(Default)]
+struct Sounds {
+    /// Where each is, in words.
+    by_sound: HashMap<Digest, String>,
+    names: HashSet<String>,
+    groups: HashSet<String>,
+}
+
+impl Sounds {
+    /// For clips and the names of their sets.
+    fn of<'a>(clips: impl Iterator<Item = (&'a str, &'a Clip)>) -> Self {
+        let mut sounds = Self::default();
+        for (set, clip) in clips {
+            sounds.names.insert(clip_id(&clip.name).into_owned());
+            sounds.groups.extend(clip.group.clone());
+            if let Some((sound, path)) = sound(clip).zip(clip.path.as_ref()) {
+                sounds.by_sound.insert(sound, format!("{} in `{set}`", path.display()));
             }
         }
         sounds
     }
 
-    fn twin(&self, clip: &Clip) -> Option<(&'a str, &'a Clip)> {
-        self.by_sound.get(&sound(clip)?).copied()
+    fn twin(&self, clip: &Clip) -> Option<&String> {
+        self.by_sound.get(&sound(clip)?)
     }
 
-    /// Says which clips of `source` are among these, if any are, with the first of them.
-    pub fn shared_with<'b>(&self, source: &'b Clips) -> Option<(&'b Clip, String)> {
-        let mut shared = source.clips.iter().filter_map(|clip| Some((clip, self.twin(clip)?)));
-        let (clip, (set, twin)) = shared.next()?;
-        let (count, all) = (1 + shared.count(), source.clips.len());
-        let twin = twin.path.as_ref()?.display();
-        Some((
-            clip,
-            format!(
-                "{:?} is the same audio as {twin} in `{set}` (shared: {count} of {all} clips)",
-                clip.name
-            ),
-        ))
-    }
-
-    /// Fails if `source`, which is for training or validation, shares a recording with these test sets.
-    pub fn refuse_overlap(&self, source: &Clips) -> Result<()> {
-        match self.shared_with(source) {
-            None => Ok(()),
-            Some((clip, finding)) => Err(source.error(
-                Some(clip),
-                format!("{finding}; training and validation data must not overlap a test set"),
-            )),
-        }
-    }
-
-    /// AudioSet strong holds some of DESED's dev-test clips. Its names identify the video and the excerpt, so
-    /// they give a clip away even where two downloads of it differ.
-    pub fn settle_audioset(&self, source: &mut Clips, exclude: bool) -> Option<String> {
-        let is_tested = |clip: &Clip| self.twin(clip).is_some() || self.names.contains(&*clip_id(&clip.name));
-        settle(source, is_tested, "in a test set", exclude)
+    /// Those of `clips` that are among these, each with a sentence that says so.
+    fn shared_with<'a>(&self, clips: impl Iterator<Item = &'a Clip>) -> Vec<(&'a Clip, String)> {
+        let clips = Vec::from_iter(clips);
+        let shared = Vec::from_iter(clips.iter().filter_map(|&clip| Some((clip, self.twin(clip)?))));
+        let count = format!("shared: {} of {} clips", shared.len(), clips.len());
+        let say = |(clip, twin): (&'a Clip, _)| {
+            (clip, format!("{:?} is the same audio as {twin} ({count})", clip.name))
+        };
+        shared.into_iter().map(say).collect()
     }
 }
 

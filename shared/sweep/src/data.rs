@@ -21,6 +21,15 @@ pub struct Data {
     pub missing: Missing,
     /// The share of the weak clips that is held out for validation.
     pub weak_validation_share: f64,
+    /// Without a validation set, the share of the strong set's recordings that is held out as one.
+    pub validation_share: f64,
+    /// The share of the strong set's recordings that is held out as the test set `held_out`.
+    pub test_share: f64,
+    /// The classes to detect, in the order of the network's outputs. Events with other labels are left out.
+    /// By default, every label of the training and validation tables.
+    pub classes: Option<Vec<String>>,
+    /// For a class, the labels that are merged into it.
+    pub merge: BTreeMap<String, Vec<String>>,
     /// Training clips with timed events.
     #[serde(deserialize_with = "lists::one_or_more")]
     pub strong: Option<Vec<Source>>,
@@ -45,6 +54,10 @@ impl Default for Data {
             exclude_audioset_overlap: true,
             missing: Missing::Error,
             weak_validation_share: 0.1,
+            validation_share: 0.2,
+            test_share: 0.0,
+            classes: None,
+            merge: BTreeMap::new(),
             strong: None,
             weak: None,
             unlabeled: None,
@@ -70,13 +83,28 @@ pub enum Missing {
 pub struct Source {
     /// The folder that the tables' file names are relative to.
     pub audio: PathBuf,
-    /// The table of events, tags or (for unlabeled clips) file names. Without it the set is the whole folder.
+    /// The table of events, tags or (for unlabeled clips) file names, or a folder of Audacity labels or Raven
+    /// selection tables. Without it the set is the whole audio folder.
     pub labels: Option<PathBuf>,
     /// The durations to score with, in place of the audio's own.
     pub durations: Option<PathBuf>,
+    /// The column that holds the events' labels, where its name does not show it.
+    #[serde(default)]
+    pub label_column: Option<String>,
+    /// The label of events that have none.
+    #[serde(default)]
+    pub default_label: Option<String>,
 }
 
 impl Data {
+    /// The name of the test set that `test_share` makes.
+    pub const HELD_OUT: &str = "held_out";
+
+    /// Whether a pool has any clips: those that it names, or else those under `root`.
+    pub fn has(&self, pool: &Option<Vec<Source>>) -> bool {
+        pool.as_ref().map_or(self.root.is_some(), |sources| !sources.is_empty())
+    }
+
     /// [`anchor`]s every path.
     pub(crate) fn anchor(&mut self, folder: &Folders) {
         let pools = [&mut self.strong, &mut self.weak, &mut self.unlabeled, &mut self.validation];

@@ -18,6 +18,7 @@ static SETTINGS: LazyLock<Json> = LazyLock::new(|| {
     for pool in ["strong", "weak", "unlabeled", "validation"] {
         tree["data"][pool] = json!([Source::default()]);
     }
+    tree["data"]["merge"] = Json::Null;
     tree["data"]["tests"] = json!({ ANY_NAME: Source::default() });
     let extractor = Extractor { kind: ExtractorKind::Ast, weights: "".into(), sample_rate: None };
     tree["extractors"] = json!({ ANY_NAME: extractor });

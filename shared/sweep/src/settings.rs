@@ -44,7 +44,7 @@ pub struct Features {
     pub n_mels: usize,
     /// The lower edge of the first band, in hertz.
     pub f_min: f64,
-    /// The upper edge of the last band, in hertz.
+    /// The upper edge of the last band, in hertz. By default, half the sample rate.
     pub f_max: f64,
     /// The length of the window that the network sees.
     pub clip_seconds: f64,
@@ -109,7 +109,7 @@ pub struct Train {
     pub warmup_epochs: u32,
     /// As written. [`Train::epoch_steps`] gives the number in force.
     pub steps_per_epoch: Option<u32>,
-    /// The strong, weak and unlabeled rows of a batch. A share may be 0.
+    /// The strong, weak and unlabeled rows of a batch. A share may be 0, as it is by default without that set.
     #[serde(deserialize_with = "lists::shares")]
     pub batch: [usize; 3],
     /// Adam's learning rate after the ramp.

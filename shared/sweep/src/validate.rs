@@ -1,11 +1,13 @@
 //! The ranges and the combinations of settings that make sense.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
+use sedcoord_tables::label_key;
 use unicode_normalization::char::is_combining_mark;
 
-use crate::{Fusion, Median, Settings, Source, Tap, Vector};
+use crate::{Data, Fusion, Median, Settings, Source, Tap, Vector};
 
 const MAX_NAME_CHARS: usize = 64;
 
@@ -181,8 +183,10 @@ impl Settings {
     fn validate_data(&self) -> Checked {
         let data = &self.data;
         within("data.weak_validation_share", data.weak_validation_share, 0.0..=0.9)?;
+        within("data.validation_share", data.validation_share, 0.01..=0.5)?;
+        within("data.test_share", data.test_share, 0.0..=0.5)?;
         let [strong, weak, unlabeled] = self.train.batch.map(|share| share > 0);
-        require("data", *data != crate::Data::default(), || {
+        require("data", *data != Data::default(), || {
             "is missing: give `data.root`, a folder in DESED's layout, or name each set".into()
         })?;
         require("data.audioset_strong", !data.audioset_strong || data.root.is_some(), || {
@@ -191,13 +195,56 @@ impl Settings {
         self.validate_pool("data.strong", data.strong.as_deref(), strong, true)?;
         self.validate_pool("data.weak", data.weak.as_deref(), weak, true)?;
         self.validate_pool("data.unlabeled", data.unlabeled.as_deref(), unlabeled, false)?;
-        self.validate_pool("data.validation", data.validation.as_deref(), true, true)?;
+        self.validate_pool("data.validation", data.validation.as_deref(), false, true)?;
+        require("data.validation", strong || data.has(&data.validation), || {
+            "is missing, and there are no strong clips to hold out: name a set with timed events".into()
+        })?;
+        require("data.test_share", strong || data.test_share == 0.0, || {
+            "needs strong clips to hold out".into()
+        })?;
+        require(
+            "data.test_share",
+            data.test_share == 0.0 || !data.tests.contains_key(Data::HELD_OUT),
+            || format!("makes the test set `{}`, so no other may have that name", Data::HELD_OUT),
+        )?;
+        self.validate_classes()?;
         require("data.tests", data.tests.len() <= 100, || "may name at most 100 sets".into())?;
         data.tests.keys().try_for_each(|name| check_name(&format!("data.tests.{name}"), name))
     }
 
+    fn validate_classes(&self) -> Checked {
+        let Data { classes, merge, .. } = &self.data;
+        let check_label = |key: &str, label: &String| {
+            let plain = !label.is_empty() && label.trim() == label && !label.contains(char::is_control);
+            require(key, plain, || format!("cannot use {label:?}: a label is text with no space around it"))
+        };
+        require("data.classes", classes.as_ref().is_none_or(|classes| !classes.is_empty()), || {
+            "must list at least one class".into()
+        })?;
+        classes.iter().flatten().try_for_each(|class| check_label("data.classes", class))?;
+        let mut chosen = HashSet::new();
+        for class in classes.iter().flatten() {
+            require("data.classes", chosen.insert(label_key(class)), || format!("lists {class:?} twice"))?;
+        }
+        let mut merged = HashMap::new();
+        for (class, labels) in merge {
+            for label in labels.iter().chain([class]) {
+                check_label("data.merge", label)?;
+                let other = *merged.entry(label_key(label)).or_insert(class);
+                require("data.merge", other == class, || {
+                    format!("puts {label:?} in both {other:?} and {class:?}")
+                })?;
+                let is_lost = label_key(label) != label_key(class) && chosen.contains(&label_key(label));
+                require("data.classes", !is_lost, || {
+                    format!("lists {label:?}, which `data.merge` makes part of {class:?}")
+                })?;
+            }
+        }
+        Ok(())
+    }
+
     fn validate_pool(&self, key: &str, sources: Option<&[Source]>, needed: bool, labelled: bool) -> Checked {
-        let hint = if key == "data.validation" { "" } else { ", or set its share of `train.batch` to 0" };
+        let hint = ", or set its share of `train.batch` to 0";
         let Some(sources) = sources else {
             return require(key, !needed || self.data.root.is_some(), || {
                 format!("is missing: name that set or `data.root`{hint}")

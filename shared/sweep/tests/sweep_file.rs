@@ -85,7 +85,8 @@ fn sets_are_one_table_or_a_list_and_survive_json() {
     )
     .unwrap();
     let Settings { data, postprocess, .. } = &sweep.trials()[0].settings;
-    assert_eq!(json!(data.weak), json!([{"audio": "/lab/w", "labels": "/tables/w.tsv", "durations": null}]));
+    assert_eq!(json!(data.weak)[0]["audio"], "/lab/w");
+    assert_eq!(json!(data.weak)[0]["labels"], "/tables/w.tsv");
     assert_eq!(data.strong.as_ref().unwrap()[1].audio, Path::new("/lab/../b"));
     assert_eq!(data.tests["eval"].audio, std::env::home_dir().unwrap().join("eval"));
     assert_eq!(postprocess.median.widths(&["Cat".into(), "Dog".into()]), [7, 3]);
@@ -123,7 +124,11 @@ fn a_wrong_value_gives_its_line_and_key() {
     assert_refused("[train]\nselect = 'psds1'", 4, "must be a table, with keys from: metric, network");
     assert_refused("[model]\nchannels = [8]\npooling = [[2, 2]]", 5, "leaves 64");
     assert_refused("[model]\nchannels = [8]\npooling = [[2, 128, 2]]", 5, "`model.pooling`");
-    assert_refused("[features]\nsample_rate = 8000", 3, "`features.f_max` must be above 0 and at most 4000");
+    assert_refused(
+        "[features]\nsample_rate = 8000\nf_max = 8000",
+        5,
+        "`features.f_max` must be above 0 and at most 4000",
+    );
     assert_refused("[space]\n'model.dropout' = [\n0.1,\n1.5]", 6, "`model.dropout` must be from");
     assert_refused("[[variants]]\nname = 'a'\nmodel.gru_hidden = 0", 5, "(variant `a`)");
     assert_refused("[data.tests.eval]\nlabels = 'a'", 3, "missing field `audio`");
@@ -153,11 +158,31 @@ fn a_figure_out_of_its_range_is_refused() {
 }
 
 #[test]
-fn without_a_root_each_pool_in_the_batch_is_needed() {
-    let sets = "name = 'a'\ndata.strong = { audio = 'a', labels = 'a' }\ndata.validation = { audio = 'b', labels = 'b' }";
-    let parse = |rest: &str| Sweep::parse(&format!("{sets}\n{rest}"), Path::new("sweep.toml"));
-    assert!(parse("").unwrap_err().message.starts_with("`data.weak` is missing"));
-    assert!(parse("train.batch = [4, 0, 0]").is_ok());
+fn the_batch_leaves_out_absent_sets_unless_it_is_written() {
+    let strong = "name = 'a'\ndata.strong = { audio = 'a', labels = 'a' }";
+    let own = |rest: &str| Sweep::parse(&format!("{strong}\n{rest}"), Path::new("sweep.toml"));
+    let batch = |sweep: Result<Sweep, Error>| sweep.unwrap().trials()[0].settings.train.batch;
+    assert_eq!(batch(own("")), [12, 0, 0]);
+    assert_eq!(batch(own("data.unlabeled.audio = 'u'")), [12, 0, 24]);
+    assert_eq!(batch(parse("data.unlabeled = []")), [12, 12, 0]);
+    assert!(own("train.batch = [4, 4, 0]").unwrap_err().message.starts_with("`data.weak` is missing"));
+    assert_refused("data.strong = []\ndata.validation = []", 4, "no strong clips to hold out");
+}
+
+#[test]
+fn the_mel_bands_reach_half_the_sample_rate() {
+    let sweep = parse("space.'features.sample_rate' = [8000, 48000]").unwrap();
+    assert_eq!(Vec::from_iter(sweep.trials().iter().map(|trial| trial.settings.features.f_max)), [4e3, 24e3]);
+}
+
+#[test]
+fn classes_and_merges_must_not_contradict_each_other() {
+    assert_refused("data.classes = ['Dog', 'dog']", 3, "twice");
+    assert_refused("data.classes = []", 3, "at least one");
+    assert_refused("data.merge = { A = ['x'], B = ['X'] }", 3, "in both");
+    assert_refused("data.merge = { A = ['B'], B = ['x'] }", 3, "in both");
+    assert_refused("data.classes = ['Dog']\ndata.merge.Animal = ['Dog']", 3, "part of \"Animal\"");
+    assert!(parse("data.classes = ['Dog']\ndata.merge.Dog = ['dog', 'Puppy']").is_ok());
 }
 
 #[test]

@@ -1,59 +1,12 @@
-//! Tables with a row for each clip: weak tags, file lists and durations.
+//! Tables with a row for each clip: file lists and durations.
 //!
 //! Each reader returns a clip once, in the order of its first row. A table with only a header has no clips.
 
 use std::path::Path;
 
 use crate::error::{Result, quoted};
-use crate::names::{Grouped, Labels};
+use crate::names::Grouped;
 use crate::table::with_table;
-
-/// A table with the columns `filename` and `event_labels`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct TagTable {
-    /// Every label in the table, sorted.
-    pub labels: Vec<String>,
-    /// Each clip once.
-    pub clips: Vec<ClipTags>,
-}
-
-/// The classes heard somewhere in one clip.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ClipTags {
-    /// The name as written.
-    pub filename: String,
-    /// The first line that names the clip.
-    pub line: usize,
-    /// Indices into [`TagTable::labels`], sorted and distinct; there may be none.
-    pub labels: Vec<usize>,
-}
-
-/// Reads weak labels, which commas separate within their cell. A clip with several rows has the tags of all.
-pub fn read_tags(path: &Path) -> Result<TagTable> {
-    with_table(path, ["filename", "event_labels"], |table, [filename, tags]| {
-        let (mut labels, mut grouped) = (Labels::default(), Grouped::new());
-        table.for_each_row(|row| {
-            let clip = grouped.clip(row, filename, |filename| ClipTags {
-                filename,
-                line: row.line,
-                labels: Vec::new(),
-            })?;
-            if !row.is_blank(tags) {
-                for label in row.text(tags).split(',').map(str::trim).filter(|label| !label.is_empty()) {
-                    clip.labels.push(labels.number(label, row, tags)?);
-                }
-            }
-            Ok(())
-        })?;
-        let mut clips = grouped.clips;
-        let labels = labels.into_sorted(clips.iter_mut().flat_map(|clip| &mut clip.labels));
-        for clip in &mut clips {
-            clip.labels.sort_unstable();
-            clip.labels.dedup();
-        }
-        Ok(TagTable { labels, clips })
-    })
-}
 
 /// A clip that a table names.
 #[derive(Debug, Clone, PartialEq, Eq)]

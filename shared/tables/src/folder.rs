@@ -1,8 +1,73 @@
-//! Folders of tables: one for each clip, or one for each threshold.
+//! Folders of files: one for each clip, or one for each threshold.
 
 use std::path::{Path, PathBuf};
 
+use walkdir::{DirEntry, WalkDir};
+
 use crate::error::{Error, Result};
+
+/// The endings, in lower case, of the files in a folder that may hold annotations.
+pub const ANNOTATION_EXTENSIONS: [&str; 4] = ["txt", "tsv", "csv", "ann"];
+
+/// The files with one of these endings in and below `folder`, relative to it and sorted. Hidden files, such as
+/// the `._name.wav` that macOS adds to archives, are left out. Links are followed, and a broken one is listed.
+pub fn files_below(folder: &Path, extensions: &[&str]) -> Result<Vec<String>> {
+    let unreadable =
+        |cause: &dyn std::error::Error| Error::in_file(folder, format!("cannot read the folder: {cause}"));
+    folder.read_dir().map_err(|cause| unreadable(&cause))?;
+    let is_visible = |entry: &DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
+    let mut names = Vec::new();
+    for entry in WalkDir::new(folder).min_depth(1).follow_links(true).into_iter().filter_entry(is_visible) {
+        let path = match entry {
+            Ok(entry) if entry.file_type().is_file() => entry.into_path(),
+            Ok(_) => continue,
+            // What a link back to a parent holds is listed already.
+            Err(error) if error.loop_ancestor().is_some() => continue,
+            Err(error) => match error.path() {
+                Some(link) if link.is_symlink() && !link.exists() => link.to_owned(),
+                _ => return Err(unreadable(&error)),
+            },
+        };
+        if path
+            .extension()
+            .is_some_and(|ending| extensions.iter().any(|known| ending.eq_ignore_ascii_case(known)))
+        {
+            let name = path.strip_prefix(folder).unwrap_or(&path).to_str();
+            let odd_name =
+                || Error::in_file(folder, format!("the name of {path:?} is not printable UTF-8; rename it"));
+            names.push(name.filter(|name| !name.contains(char::is_control)).ok_or_else(odd_name)?.to_owned());
+        }
+    }
+    names.retain(|name| !name.starts_with('.'));
+    names.sort_unstable();
+    Ok(names)
+}
+
+/// The name of the recording that a file of annotations is named after.
+///
+/// ```
+/// # use sedcoord_tables::recording_of;
+/// let is_recording = |name: &str| name == "owl";
+/// for file in ["owl.txt", "owl.Table.1.selections.txt", "owl_labels.txt"] {
+///     assert_eq!(recording_of(file, &is_recording), "owl");
+/// }
+/// ```
+pub fn recording_of<'a>(file: &'a str, is_recording: &dyn Fn(&str) -> bool) -> &'a str {
+    let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
+    if let Some(rest) = without_suffix(stem, ".selections") {
+        return without_suffix(rest.trim_end_matches(|letter: char| letter.is_ascii_digit()), ".table.")
+            .unwrap_or(rest);
+    }
+    let shorter = ["labels", "label", "annotations"]
+        .iter()
+        .find_map(|word| without_suffix(stem, word)?.strip_suffix(['.', '_', '-', ' ']));
+    shorter.filter(|shorter| !is_recording(stem) && is_recording(shorter)).unwrap_or(stem)
+}
+
+fn without_suffix<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
+    let (rest, end) = name.split_at_checked(name.len().checked_sub(suffix.len())?)?;
+    end.eq_ignore_ascii_case(suffix).then_some(rest)
+}
 
 /// The `.tsv` and `.csv` files directly in a folder, sorted; there must be one. Hidden files, such as the
 /// `._name.tsv` that macOS adds to archives, are left out.

@@ -1,4 +1,5 @@
-//! Reads the tables that users bring: events, tags, file lists, durations and frame scores.
+//! Reads the tables that users bring: events (Audacity's and Raven's too), tags, file lists, durations and
+//! frame scores.
 //!
 //! Columns are found by name, in any order and letter case, and unknown ones are ignored. Tabs, commas and
 //! semicolons all separate cells; quotes, a byte-order mark, any line end, empty rows and a title above the
@@ -15,20 +16,26 @@
 //! ```
 
 mod clips;
+mod columns;
 mod error;
 mod events;
+mod faults;
 mod folder;
 mod names;
 mod records;
+mod row;
 mod scores;
 mod table;
+mod tags;
 
-pub use clips::{ClipDuration, ClipTags, ListedFile, TagTable, read_durations, read_file_list, read_tags};
+pub use clips::{ClipDuration, ListedFile, read_durations, read_file_list};
 pub use error::{Error, Result};
-pub use events::{ClipEvents, Event, EventTable, read_detections, read_events};
-pub use folder::{list_tables, threshold_in_name};
+pub use events::{ClipEvents, Event, EventTable, Reading, read_annotations, read_detections, read_events};
+pub use faults::Faults;
+pub use folder::{ANNOTATION_EXTENSIONS, files_below, list_tables, recording_of, threshold_in_name};
 pub use names::{clip_id, label_key};
 pub use scores::{ScoreTable, read_scores};
+pub use tags::{ClipTags, TagTable, read_tags};
 
 /// The largest table that is read: 2 GiB, or about six days of one recording's frame scores.
 pub const MAX_TABLE_BYTES: u64 = 2 << 30;

@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use unicode_normalization::UnicodeNormalization;
 
 use crate::MAX_CLASSES;
-use crate::error::{Result, quoted};
-use crate::table::Row;
+use crate::error::{Error, Result, quoted};
+use crate::row::Row;
 
 const AUDIO_EXTENSIONS: [&str; 12] =
     ["wav", "flac", "ogg", "oga", "opus", "mp3", "m4a", "aac", "aif", "aiff", "mp4", "webm"];
@@ -46,24 +46,27 @@ pub(crate) struct Labels {
     names: Vec<String>,
     by_spelling: HashMap<String, usize>,
     by_key: HashMap<String, usize>,
+    /// Each further spelling of a label, with the error for a reader that does not take them as one.
+    pub respellings: Vec<(String, Error)>,
 }
 
 impl Labels {
-    /// The number of `label`, which is the text of `column` or a part of it.
-    pub fn number(&mut self, label: &str, row: &Row, column: usize) -> Result<usize> {
+    /// The number of `label`, which `row` holds. Its other spellings get the same one.
+    pub fn number(&mut self, label: &str, row: &Row) -> Result<usize> {
         if let Some(&number) = self.by_spelling.get(label) {
             return Ok(number);
         }
-        row.name(column)?;
+        if label.contains(char::is_control) {
+            return Err(row.error(format!("the label {} holds a control character", quoted(label))));
+        }
         let name = composed(label);
         let number = *self.by_key.entry(label_key(label)).or_insert(self.names.len());
         match self.names.get(number) {
             Some(known) if *known == name => {}
             Some(known) => {
-                let (name, known) = (quoted(&name), quoted(known));
-                return Err(
-                    row.error(format!("the labels {name} and {known} look like one class; spell it one way"))
-                );
+                let (new, known) = (quoted(&name), quoted(known));
+                let cause = format!("the labels {new} and {known} look like one class; spell it one way");
+                self.respellings.push((name.into_owned(), row.error(cause)));
             }
             None if number == MAX_CLASSES => {
                 return Err(row.error(format!("there are over {MAX_CLASSES} labels")));
@@ -101,13 +104,20 @@ impl<T> Grouped<T> {
     /// The clip that the row names in `column`, made by `start` from its name if it is new.
     pub fn clip(&mut self, row: &Row, column: usize, start: impl FnOnce(String) -> T) -> Result<&mut T> {
         if self.clips.is_empty() || self.latest.0 != row.text(column) {
-            let name = row.filename(column)?;
+            row.filename(column)?;
+        }
+        Ok(self.named(row.text(column), start))
+    }
+
+    /// The clip of that name, made by `start` if it is new.
+    pub fn named(&mut self, name: &str, start: impl FnOnce(String) -> T) -> &mut T {
+        if self.clips.is_empty() || self.latest.0 != name {
             name.clone_into(&mut self.latest.0);
             self.latest.1 = *self.by_name.entry(composed(name).into_owned()).or_insert(self.clips.len());
             if self.latest.1 == self.clips.len() {
                 self.clips.push(start(name.to_owned()));
             }
         }
-        Ok(&mut self.clips[self.latest.1])
+        &mut self.clips[self.latest.1]
     }
 }

@@ -7,7 +7,8 @@ use foldhash::HashSet;
 use crate::MAX_CLASSES;
 use crate::error::{Result, quoted};
 use crate::names::{composed, label_key};
-use crate::table::{Table, as_seconds, with_table};
+use crate::row::as_seconds;
+use crate::table::{Table, with_table};
 
 /// How far a frame's onset may be from the previous offset: `i * hop + hop` is not always `(i + 1) * hop`.
 const ROUNDING_SECONDS: f64 = 1e-9;

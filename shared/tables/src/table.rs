@@ -6,12 +6,19 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use crate::error::{Error, Result, quoted};
+use crate::MAX_TABLE_BYTES;
+use crate::columns::{self, is_named};
+use crate::error::{Error, Result};
 use crate::records::Records;
-use crate::{MAX_SECONDS, MAX_TABLE_BYTES};
+use crate::row::{Row, could_be_thousands, holds_something, with_decimal_comma};
 
 /// How far down a file the header may be.
 const MAX_TITLE_LINES: usize = 100;
+
+/// So many wrong rows have one cause, which the first few show.
+const MAX_FAULTY_ROWS: usize = 50;
+
+const SEPARATORS: [u8; 3] = *b"\t,;";
 
 /// Opens a table that has the `wanted` columns, and gives it to `read` with their positions.
 pub(crate) fn with_table<const N: usize, T>(
@@ -19,22 +26,21 @@ pub(crate) fn with_table<const N: usize, T>(
     wanted: [&str; N],
     read: impl FnOnce(&Table, [usize; N]) -> Result<T>,
 ) -> Result<T> {
+    with_text(path, |text| {
+        let table = Table::find(path, text, &wanted, &wanted)?;
+        read(&table, table.columns(wanted)?)
+    })
+}
+
+/// Gives a file's text to `read`.
+pub(crate) fn with_text<T>(path: &Path, read: impl FnOnce(&str) -> Result<T>) -> Result<T> {
     let bytes = read_bytes(path).map_err(|cause| Error::in_file(path, format!("cannot be read: {cause}")))?;
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     if malformed {
         let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).unwrap_or(0) + 1;
         return Err(Error::at_line(path, line, "this is not UTF-8 text; save the table as UTF-8 TSV or CSV"));
     }
-    let table = Table::find(path, &text, &wanted)?;
-    let mut columns = [0; N];
-    for (column, name) in columns.iter_mut().zip(wanted) {
-        let mut found = (0..table.header.len()).filter(|&at| is_named(&table.header[at], name));
-        *column = found.next().expect("the header was chosen for having every wanted column");
-        if found.next().is_some() {
-            return Err(table.header_error(format!("two columns are named {name}")));
-        }
-    }
-    read(&table, columns)
+    read(&text)
 }
 
 fn read_bytes(path: &Path) -> std::io::Result<Vec<u8>> {
@@ -52,14 +58,6 @@ fn read_bytes(path: &Path) -> std::io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Whether a header cell spells `name`, whatever its letter case and word breaks, with or without "(s)".
-fn is_named(cell: &str, name: &str) -> bool {
-    fn letters(text: &str) -> impl Iterator<Item = char> {
-        text.chars().filter(|letter| !" _-#".contains(*letter)).map(|letter| letter.to_ascii_lowercase())
-    }
-    letters(cell.strip_suffix("(s)").unwrap_or(cell)).eq(letters(name))
-}
-
 /// A table whose header has been found.
 pub(crate) struct Table<'a> {
     path: &'a Path,
@@ -70,30 +68,31 @@ pub(crate) struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    fn find(path: &'a Path, text: &'a str, wanted: &[&str]) -> Result<Self> {
+    /// The header is the first row with the `wanted` columns. An error names the `usual` ones.
+    pub fn find(path: &'a Path, text: &'a str, wanted: &[&str], usual: &[&str]) -> Result<Self> {
         let mut lines = Records::new(text);
         let mut header = Vec::new();
         let mut nearest: Option<(usize, Vec<&str>)> = None;
         while !lines.is_finished() && lines.line() <= MAX_TITLE_LINES {
-            for separator in *b"\t,;" {
+            for separator in SEPARATORS {
                 let mut body = lines.separated_by(separator);
                 if body.read(&mut header).is_err() {
                     continue;
                 }
-                let mut missing = wanted.to_vec();
-                missing.retain(|name| !header.iter().any(|cell| is_named(cell, name)));
-                if missing.is_empty() {
+                let lacks = |name: &&str| columns::matching(&header, name).is_empty();
+                if !wanted.iter().any(lacks) {
                     let header_line = lines.line();
                     return Ok(Self { path, header, header_line, body, has_decimal_commas: OnceCell::new() });
                 }
-                if missing.len() < nearest.as_ref().map_or(wanted.len(), |(_, names)| names.len()) {
+                let missing: Vec<&str> = usual.iter().copied().filter(lacks).collect();
+                if missing.len() < nearest.as_ref().map_or(usual.len(), |(_, names)| names.len()) {
                     nearest = Some((lines.line(), missing));
                 }
             }
             lines.skip_line();
         }
         let expected =
-            format!("expected a header with {}, separated by tabs, commas or semicolons", wanted.join(", "));
+            format!("expected a header with {}, separated by tabs, commas or semicolons", usual.join(", "));
         Err(match nearest {
             Some((line, missing)) => {
                 Error::at_line(path, line, format!("no column is named {}; {expected}", missing.join(" or ")))
@@ -101,6 +100,51 @@ impl<'a> Table<'a> {
             None if text.trim().is_empty() => Error::in_file(path, format!("the file is empty; {expected}")),
             None => Error::in_file(path, format!("the file has no header; {expected}")),
         })
+    }
+
+    /// The table with this `header`, if `text` has none of its own: it is empty, or starts with two numbers.
+    pub fn headerless(path: &'a Path, text: &'a str, header: &[&'a str]) -> Option<Self> {
+        let is_number = |cell: &str| cell.parse::<f64>().is_ok() || with_decimal_comma(cell).is_some();
+        let starts_with_numbers = |body: &Records<'a>| {
+            let (mut records, mut cells) = (body.clone(), Vec::new());
+            while !records.is_finished() && records.read(&mut cells).is_ok() {
+                if holds_something(&cells) {
+                    return matches!(&cells[..], [start, end, ..] if is_number(start) && is_number(end));
+                }
+            }
+            text.trim().is_empty()
+        };
+        // Commas go last, since they may be decimal ones.
+        let body = b"\t;,".map(|separator| Records::new(text).separated_by(separator));
+        let body = body.into_iter().find(starts_with_numbers)?;
+        let header = header.iter().copied().map(Cow::Borrowed).collect();
+        Some(Self { path, header, header_line: 1, body, has_decimal_commas: OnceCell::new() })
+    }
+
+    /// The position of the column `name`, or of one that [means the same](columns::matching).
+    pub fn column(&self, name: &str) -> Result<Option<usize>> {
+        match columns::matching(&self.header, name)[..] {
+            [] => Ok(None),
+            [column] => Ok(Some(column)),
+            [first, ..] if is_named(&self.header[first], name) => {
+                Err(self.header_error(format!("two columns are named {name}")))
+            }
+            [first, second, ..] => {
+                let [first, second] = [first, second].map(|column| &self.header[column]);
+                Err(self.header_error(format!(
+                    "{first:?} or {second:?} could be the {name} column; give one that name"
+                )))
+            }
+        }
+    }
+
+    /// The positions of columns that the header was found by.
+    pub fn columns<const N: usize>(&self, names: [&str; N]) -> Result<[usize; N]> {
+        let mut columns = [0; N];
+        for (column, name) in columns.iter_mut().zip(names) {
+            *column = self.column(name)?.expect("the header was chosen for having every wanted column");
+        }
+        Ok(columns)
     }
 
     pub fn header_error(&self, cause: impl ToString) -> Error {
@@ -117,7 +161,7 @@ impl<'a> Table<'a> {
 
     /// Visits each row that holds something.
     pub fn for_each_row(&self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
-        let (mut records, mut row) = (self.body.clone(), Row { table: self, line: 0, cells: Vec::new() });
+        let (mut records, mut row) = (self.body.clone(), Row::new(self));
         while !records.is_finished() {
             if row.read(&mut records)? {
                 visit(&row)?;
@@ -126,13 +170,31 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
+    /// Like [`Table::for_each_row`], but a row that `visit` refuses is added to `faults` and stops nothing.
+    pub fn for_each_row_noting(
+        &self,
+        faults: &mut Vec<Error>,
+        mut visit: impl FnMut(&Row) -> Result<()>,
+    ) -> Result<()> {
+        let before = faults.len();
+        self.for_each_row(|row| {
+            faults.extend(visit(row).err());
+            if faults.len() - before >= MAX_FAULTY_ROWS {
+                return Err(
+                    row.error(format!("{MAX_FAULTY_ROWS} rows are wrong by here, so no more were read"))
+                );
+            }
+            Ok(())
+        })
+    }
+
     /// Visits each row's line and numbers. Only those at `columns` need be numbers, and none of them is NaN.
     pub fn for_each_row_of_numbers(
         &self,
         columns: &[usize],
         mut visit: impl FnMut(usize, &[f64]) -> Result<()>,
     ) -> Result<()> {
-        let (mut records, mut row) = (self.body.clone(), Row { table: self, line: 0, cells: Vec::new() });
+        let (mut records, mut row) = (self.body.clone(), Row::new(self));
         let mut numbers = vec![0.0; self.header.len()];
         while !records.is_finished() {
             let line = records.line();
@@ -150,7 +212,7 @@ impl<'a> Table<'a> {
     }
 
     /// Whether the table holds a number whose comma cannot be a thousands separator, as in 0,25.
-    fn has_decimal_commas(&self) -> bool {
+    pub fn has_decimal_commas(&self) -> bool {
         *self.has_decimal_commas.get_or_init(|| {
             let (mut records, mut cells) = (self.body.clone(), Vec::new());
             while !records.is_finished() && records.read(&mut cells).is_ok() {
@@ -161,122 +223,4 @@ impl<'a> Table<'a> {
             false
         })
     }
-}
-
-fn with_decimal_comma(cell: &str) -> Option<f64> {
-    let (whole, fraction) = cell.split_once(',')?;
-    format!("{whole}.{fraction}").parse().ok()
-}
-
-fn could_be_thousands(cell: &str) -> bool {
-    cell.trim_start_matches(['-', '+']).split_once(',').is_some_and(|(whole, fraction)| {
-        (1..=3).contains(&whole.len()) && !whole.starts_with('0') && fraction.len() == 3
-    })
-}
-
-/// One row of a table. Cells that a short row leaves out are empty.
-pub(crate) struct Row<'t, 'a> {
-    table: &'t Table<'a>,
-    pub line: usize,
-    cells: Vec<Cow<'a, str>>,
-}
-
-impl<'a> Row<'_, 'a> {
-    /// Becomes the next record, and says whether that holds something. A code fence does not, nor does a repeat
-    /// of the header, as in files that were joined.
-    fn read(&mut self, records: &mut Records<'a>) -> Result<bool> {
-        self.line = records.line();
-        if records.read(&mut self.cells).is_err() {
-            return Err(self.error("a cell that starts with a quote does not end with one"));
-        }
-        let (cells, columns) = (self.cells.len(), self.table.header.len());
-        if self.cells.iter().skip(columns).any(|cell| !cell.is_empty()) {
-            return Err(self.error(format!(
-                "the row has {cells} cells but the header has {columns}; quote any cell that holds the separator"
-            )));
-        }
-        Ok(self.cells.iter().any(|cell| !cell.is_empty() && cell != "```") && self.cells != self.table.header)
-    }
-
-    pub fn error(&self, cause: impl ToString) -> Error {
-        self.table.error_at(self.line, cause)
-    }
-
-    /// An error that shows the cell and its column.
-    #[cold]
-    pub fn cell_error(&self, column: usize, cause: &str) -> Error {
-        let name = self.table.header[column].escape_debug();
-        self.error(match self.text(column) {
-            "" => format!("{name} is empty"),
-            cell => format!("{name} {} {cause}", quoted(cell)),
-        })
-    }
-
-    pub fn text(&self, column: usize) -> &str {
-        self.cells.get(column).map_or("", |cell| cell)
-    }
-
-    /// Whether the cell is empty, or holds what pandas or R writes for an empty one.
-    pub fn is_blank(&self, column: usize) -> bool {
-        matches!(self.text(column), "" | "nan" | "NaN" | "NA")
-    }
-
-    /// A file name or a label: not empty, and safe to print.
-    pub fn name(&self, column: usize) -> Result<&str> {
-        let name = self.text(column);
-        if name.is_empty() || name.contains(char::is_control) {
-            return Err(self.cell_error(column, "holds a control character"));
-        }
-        Ok(name)
-    }
-
-    /// A clip's file name. A spreadsheet's row of totals would otherwise pass for a very long clip.
-    pub fn filename(&self, column: usize) -> Result<&str> {
-        if self.text(column).is_empty() {
-            let row = quoted(self.cells.join(" ").trim());
-            return Err(
-                self.error(format!("the row {row} has no filename; remove any row of units or totals"))
-            );
-        }
-        let name = self.name(column)?;
-        let word = name.trim_end_matches(':');
-        if ["total", "totals", "grand total", "sum"].iter().any(|total| word.eq_ignore_ascii_case(total)) {
-            return Err(self.cell_error(column, "looks like a row of totals, not a clip; remove the row"));
-        }
-        Ok(name)
-    }
-
-    /// A number, which may be infinite but is never NaN.
-    #[inline]
-    fn number(&self, column: usize) -> Result<f64> {
-        match fast_float2::parse::<f64, _>(self.text(column)) {
-            Ok(number) if !number.is_nan() => Ok(number),
-            _ => self.unusual_number(column),
-        }
-    }
-
-    #[cold]
-    fn unusual_number(&self, column: usize) -> Result<f64> {
-        match with_decimal_comma(self.text(column)) {
-            Some(number) if self.table.has_decimal_commas() => Ok(number),
-            Some(_) => Err(self.cell_error(
-                column,
-                "could have a decimal comma or a thousands separator; write it with a decimal point",
-            )),
-            None => Err(self.cell_error(column, "is not a number")),
-        }
-    }
-
-    /// A time in seconds.
-    pub fn seconds(&self, column: usize) -> Result<f64> {
-        as_seconds(self.number(column)?).map_err(|cause| self.error(cause))
-    }
-}
-
-pub(crate) fn as_seconds(number: f64) -> std::result::Result<f64, String> {
-    if number.abs() > MAX_SECONDS {
-        return Err(format!("the time {number:?} is beyond the limit of {MAX_SECONDS} seconds"));
-    }
-    // Adding zero turns -0.0 into 0.0, so that times sort as they compare.
-    Ok(number + 0.0)
 }

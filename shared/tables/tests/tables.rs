@@ -128,8 +128,11 @@ fn detections_may_be_absent_or_start_early() {
 
 #[test]
 fn tags_lists_and_durations_name_each_clip_once() {
-    let table =
-        read(read_tags, "filename\tevent_labels\na.wav\tDog, Cat\nb.wav\t\na.wav\tDog,Bird\n").unwrap();
+    let table = read(
+        |path| Faults::refuse(|faults| read_tags(path, &[], faults)),
+        "filename\tevent_labels\na.wav\tDog, Cat\nb.wav\t\na.wav\tDog,Bird\n",
+    )
+    .unwrap();
     assert_eq!(table.labels, ["Bird", "Cat", "Dog"]);
     assert_eq!(table.clips.iter().map(|clip| &*clip.labels).collect::<Vec<_>>(), [&[0, 1, 2][..], &[]]);
 

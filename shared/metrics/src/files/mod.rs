@@ -36,8 +36,10 @@ pub enum Source<'a> {
 /// The files to score.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
-    /// The table of annotations.
+    /// The table of annotations, or a folder with Audacity's or Raven's for each clip.
     pub truth: &'a Path,
+    /// The column of `truth` that holds the labels, where its name does not show it.
+    pub label_column: Option<&'a str>,
     /// The clips' durations.
     pub durations: Durations<'a>,
     /// The systems, which are all scored on the same clips.
@@ -94,7 +96,7 @@ impl Inputs {
     /// classes by [`sedcoord_tables::label_key`].
     pub fn read(request: Request) -> Result<Self> {
         let (reference, unaligned) = rayon::join(
-            || Reference::read(request.truth, request.durations),
+            || Reference::read(&request),
             || request.systems.iter().copied().map(Unaligned::read).collect::<Result<Vec<_>>>(),
         );
         let (mut reference, unaligned) = (reference?, unaligned?);

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use foldhash::HashMap;
 use rayon::prelude::*;
-use sedcoord_tables::{self as tables, ClipEvents, clip_id, label_key};
+use sedcoord_tables::{self as tables, ClipEvents, Faults, Reading, clip_id, label_key};
 
-use super::{Durations, Notes};
+use super::{Durations, Notes, Request};
 use crate::error::Result;
 use crate::event::Event;
 use crate::truth::{Clip, Truth};
@@ -60,14 +60,29 @@ pub(super) struct ReferenceClip {
 }
 
 impl<'a> Reference<'a> {
-    pub fn read(path: &'a Path, durations: Durations) -> Result<Self> {
-        let table = tables::read_events(path)?;
+    pub fn read(&Request { truth: path, label_column, durations, .. }: &Request<'a>) -> Result<Self> {
+        let mut known = match durations {
+            Durations::Table(file) => {
+                by_id(file, tables::read_durations(file)?, |clip| (&clip.filename, clip.line))?
+            }
+            Durations::Measured(_) => BTreeMap::new(),
+        };
+        let is_recording = |name: &str| match durations {
+            Durations::Table(_) => known.contains_key(&*clip_id(name)),
+            Durations::Measured(measure) => measure(name).is_ok(),
+        };
+        let reading = Reading { is_recording: &is_recording, label_column, default_label: None };
+        let table = Faults::refuse(|faults| tables::read_annotations(path, &reading, faults))?;
         if table.labels.is_empty() {
             return Err(tables::Error::in_file(path, "the ground truth has no events").into());
         }
         let listed = by_id(path, table.clips, |clip| (&clip.filename, clip.line))?;
         let unknown = |rows: &ClipEvents, why: String| {
-            tables::Error::at_line(path, rows.line, format!("{:?} has no duration: {why}", rows.filename))
+            tables::Error::at_line(
+                rows.file.as_deref().unwrap_or(path),
+                rows.line,
+                format!("{:?} has no duration: {why}", rows.filename),
+            )
         };
 
         let mut clips = BTreeMap::new();
@@ -76,14 +91,13 @@ impl<'a> Reference<'a> {
                 listed.par_iter().map(|(_, rows)| measure(&rows.filename)).collect()
             }
             Durations::Table(file) => {
-                let mut known =
-                    by_id(file, tables::read_durations(file)?, |clip| (&clip.filename, clip.line))?;
                 let absent = || format!("it is not in {}", file.display());
                 let seconds =
                     listed.keys().map(|id| known.remove(id).map(|clip| clip.seconds).ok_or_else(absent));
                 let seconds = seconds.collect();
                 for (id, clip) in known {
-                    let rows = ClipEvents { filename: clip.filename, line: clip.line, events: Vec::new() };
+                    let rows =
+                        ClipEvents { filename: clip.filename, line: clip.line, ..ClipEvents::default() };
                     clips.insert(id, ReferenceClip { rows, duration: clip.seconds, listed: false });
                 }
                 seconds

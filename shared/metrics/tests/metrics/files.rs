@@ -71,6 +71,7 @@ fn durations_can_be_measured() {
         let durations = Durations::Measured(measure);
         Inputs::read(Request {
             truth: &folder.path("truth.tsv"),
+            label_column: None,
             durations,
             systems,
             drop_eventless_clips: false,

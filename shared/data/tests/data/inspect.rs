@@ -1,19 +1,13 @@
 //! What `inspect` makes of sound data.
 
-mod common;
-
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use common::{Lab, STRONG, TEST, VALIDATION};
-use sedcoord_data::{Digest, Error, Manifest, Set};
+use crate::lab::{Lab, STRONG, TEST, VALIDATION, names};
+use sedcoord_data::{Digest, Error, Manifest};
 
 fn digests(manifest: &Manifest) -> [Digest; 2] {
     [manifest.training_digest(), manifest.test_digest(&manifest.tests["dev_test"])]
-}
-
-fn names(set: &Set) -> Vec<&str> {
-    set.recordings.iter().map(|recording| &*recording.name).collect()
 }
 
 #[test]
@@ -117,10 +111,8 @@ fn skipped_clips_are_counted_and_leave_the_weak_split_alone() {
     }
     symlink("gone", lab.audio("train/unlabel_in_domain/link.wav")).unwrap();
     let manifest = lab.inspect("data.missing = 'skip'").unwrap();
-    assert_eq!(
-        (manifest.missing_clips(), manifest.tests["dev_test"].missing, manifest.warnings.len()),
-        (2, 1, 3)
-    );
+    let left_out = manifest.warnings.iter().filter(|warning| warning.contains("left out 1 of")).count();
+    assert_eq!((manifest.missing_clips(), manifest.tests["dev_test"].missing, left_out), (2, 1, 3));
     assert_eq!(names(&manifest.weak)[..3], ["8.wav", "5.wav", "0.wav"]);
     assert_eq!(names(&manifest.weak_validation), ["6.wav"]);
 }
@@ -199,6 +191,7 @@ fn what_is_odd_but_usable_gives_a_warning() {
         "1 of 12 events start after",
         "9 weak clips are longer",
         "validation set has no example of [\"Hron\"]",
+        "test set `dev_test` has no example of [\"Hron\"]",
     ];
     assert_eq!(warnings.len(), expected.len());
     assert!(warnings.iter().zip(expected).all(|(warning, words)| warning.contains(words)), "{warnings:?}");

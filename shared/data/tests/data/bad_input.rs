@@ -1,10 +1,8 @@
 //! Every fault in the data is an input error that names the file and the cause.
 
-mod common;
-
 use std::fs;
 
-use common::{Lab, STRONG, TEST, VALIDATION};
+use crate::lab::{Lab, STRONG, TEST, VALIDATION};
 use sedcoord_data::Error;
 
 #[track_caller]
@@ -13,6 +11,8 @@ fn assert_refused(lines: &str, damage: impl FnOnce(&Lab), place: &str, cause: &s
     damage(&lab);
     let Err(Error::Input(error)) = lab.inspect(lines) else { panic!("an input error is expected") };
     assert!(error.to_string().contains(&format!("{place}: ")) && error.cause.contains(cause), "{error}");
+    let skimmed = &lab.check(lines).errors[0];
+    assert!(error.to_string().starts_with(&skimmed.to_string()), "{skimmed}");
 }
 
 fn header_only(table: String) -> String {
@@ -35,12 +35,7 @@ fn what_is_missing_is_named() {
         "weak.tsv:5",
         "\"3.wav\" is missing",
     );
-    assert_refused(
-        "data.audioset_strong = true",
-        |_| (),
-        "strong_label_real",
-        "cannot read the audio folder",
-    );
+    assert_refused("data.audioset_strong = true", |_| (), "strong_label_real", "cannot read the folder");
 }
 
 #[test]

@@ -1,0 +1,161 @@
+//! Everything that would spoil a run, found quickly and all at once.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use sedcoord_sweep::{Features, Settings};
+use serde::Serialize;
+
+use crate::audio_facts::{self, AudioFacts, Learnt};
+use crate::findings::Findings;
+use crate::inspect::Inspection;
+use crate::source::Part;
+use crate::{Manifest, Progress, Set};
+
+/// How much of each audio file a [`Checker`] reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// Its two ends, and all of it only if it begins as a clip of another set does.
+    Skim,
+    /// All of it, as [`inspect`](crate::inspect) does.
+    Decode,
+}
+
+/// What one trial's data holds, and what is wrong with it.
+#[derive(Debug, Serialize)]
+pub struct Report {
+    /// In the order of the network's outputs.
+    pub classes: Vec<String>,
+    /// The sets that have any clips: those that train, then those that validate, then the test sets.
+    pub sets: Vec<SetReport>,
+    /// Every audio file that labels name but that is not there.
+    pub missing: Vec<PathBuf>,
+    /// What would stop the sweep.
+    #[serde(skip)]
+    pub errors: Vec<sedcoord_tables::Error>,
+    /// What the user should know, although it stops nothing.
+    pub warnings: Vec<String>,
+}
+
+/// The clips of one set that can be used.
+#[derive(Debug, Serialize)]
+pub struct SetReport {
+    /// `strong`, `weak`, `unlabeled`, `weak_validation`, `validation`, or that of a test set.
+    pub name: String,
+    /// Whether it is a test set.
+    pub test: bool,
+    /// Recordings.
+    pub clips: usize,
+    /// Those left out because their audio is missing.
+    pub missing_clips: usize,
+    /// Examples of `features.clip_seconds`.
+    pub windows: usize,
+    /// Of all its audio.
+    pub hours: f64,
+    /// Of its longest recording.
+    pub longest_seconds: f64,
+    /// Of its files, in hertz.
+    pub sample_rates: BTreeSet<u32>,
+    /// For each class, its events, or the weak clips tagged with it. Absent for a set without labels.
+    pub events: Option<BTreeMap<String, usize>>,
+}
+
+/// Examines the data of one trial after another. It reads no audio file twice, and writes nothing.
+pub struct Checker {
+    depth: Depth,
+    skimmed: Learnt,
+    decoded: Learnt,
+}
+
+impl Checker {
+    /// One that has read nothing yet.
+    pub fn new(depth: Depth) -> Self {
+        Self { depth, skimmed: Learnt::new(), decoded: Learnt::new() }
+    }
+
+    /// For validated `settings`. `progress` gets the files done and their total.
+    pub fn check(&mut self, settings: &Settings, mut progress: impl FnMut(u64, u64) + Send) -> Report {
+        let inspection = Inspection::begin(settings);
+        let clips = inspection.sources.all().flat_map(|source| &source.clips);
+        let mut files: Vec<(&Path, Part)> =
+            clips.filter_map(|clip| Some((clip.path.as_deref()?, clip.part))).collect();
+        if self.depth == Depth::Skim {
+            learn(&mut self.skimmed, &files, audio_facts::skim, &mut progress);
+            self.keep_possible_twins(&mut files);
+        }
+        learn(&mut self.decoded, &files, audio_facts::of_file, &mut progress);
+
+        let sources = inspection.sources.all();
+        let missing = sources
+            .flat_map(|source| source.missing().map(|clip| source.source.audio.join(&clip.name)))
+            .collect();
+        let (manifest, findings) =
+            inspection.finish(|path| self.decoded.get(path).unwrap_or_else(|| &self.skimmed[path]).clone());
+        let Findings { errors, warnings } = findings;
+        Report {
+            sets: sets(&manifest, &settings.features),
+            classes: manifest.classes,
+            missing,
+            errors,
+            warnings,
+        }
+    }
+
+    /// Keeps the files that open as one does that plays another part.
+    fn keep_possible_twins(&self, files: &mut Vec<(&Path, Part)>) {
+        let opening = |path: &Path| self.skimmed[path].as_ref().ok()?.sound;
+        let heard: HashSet<_> =
+            files.iter().filter_map(|&(path, part)| Some((opening(path)?, part))).collect();
+        files.retain(|&(path, part)| {
+            let mut others =
+                [Part::Training, Part::Validation, Part::Test].into_iter().filter(|&other| other != part);
+            opening(path).is_some_and(|opening| others.any(|other| heard.contains(&(opening, other))))
+        });
+    }
+}
+
+fn learn(
+    learnt: &mut Learnt,
+    files: &[(&Path, Part)],
+    read: fn(&Path) -> sedcoord_tables::Result<AudioFacts>,
+    progress: impl FnMut(u64, u64) + Send,
+) {
+    let mut seen = HashSet::new();
+    let new: Vec<&Path> = files
+        .iter()
+        .map(|(path, _)| *path)
+        .filter(|&path| !learnt.contains_key(path) && seen.insert(path))
+        .collect();
+    let progress = Progress::new(new.len(), progress);
+    learnt.par_extend(
+        new.into_par_iter().map(|path| (path.to_owned(), read(path))).inspect(|_| progress.advance(1)),
+    );
+}
+
+fn sets(manifest: &Manifest, features: &Features) -> Vec<SetReport> {
+    let report = |name: &str, set: &Set, test: bool| {
+        let mut events = vec![0; manifest.classes.len()];
+        for clip in &set.recordings {
+            let classes = clip.events.iter().map(|event| event.class).chain(clip.tags.iter().copied());
+            classes.for_each(|class| events[class] += 1);
+        }
+        let seconds = || set.recordings.iter().map(|clip| clip.seconds());
+        SetReport {
+            name: name.to_owned(),
+            test,
+            clips: set.recordings.len(),
+            missing_clips: set.missing,
+            windows: set.windows(features).len(),
+            hours: seconds().fold(0.0, |sum, seconds| sum + seconds) / 3600.0,
+            longest_seconds: seconds().fold(0.0, f64::max),
+            sample_rates: set.recordings.iter().map(|clip| clip.sample_rate).collect(),
+            events: set.labelled.then(|| manifest.classes.iter().cloned().zip(events).collect()),
+        }
+    };
+    let names = ["strong", "weak", "unlabeled", "weak_validation", "validation"];
+    let training =
+        names.into_iter().zip(manifest.training_sets()).map(|(name, set)| report(name, set, false));
+    let tests = manifest.tests.iter().map(|(name, set)| report(name, set, true));
+    training.chain(tests).filter(|set| set.clips + set.missing_clips > 0).collect()
+}

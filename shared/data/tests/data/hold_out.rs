@@ -1,0 +1,79 @@
+//! Validation and test sets made from the strong set.
+
+use std::collections::BTreeSet;
+
+use sedcoord_data::{Manifest, Result, Set};
+
+use crate::lab::{Lab, names};
+
+/// Inspects recordings that each have one event, given their label and group.
+fn inspect(lab: &Lab, recordings: &[(String, String)], lines: &str) -> Result<Manifest> {
+    let mut table = "filename,onset,offset,event_label,group\n".to_owned();
+    for (number, (label, group)) in recordings.iter().enumerate() {
+        lab.record(&format!("own/{number}.wav"), 0.05);
+        table += &format!("{number}.wav,0,0.05,{label},{group}\n");
+    }
+    lab.write("own.csv", table);
+    lab.inspect_own(&format!("data.strong = {{ audio = 'own', labels = 'own.csv' }}\n{lines}"))
+}
+
+fn numbers(set: &Set) -> BTreeSet<usize> {
+    names(set).iter().map(|name| name.trim_end_matches(".wav").parse().unwrap()).collect()
+}
+
+fn classes(set: &Set) -> BTreeSet<usize> {
+    set.recordings.iter().flat_map(|clip| &clip.events).map(|event| event.class).collect()
+}
+
+#[test]
+fn whole_recordings_are_held_out_with_every_class_that_training_can_spare() {
+    let labels = ["Once", "Twice", "Twice"].into_iter().chain(["Often"; 17]);
+    let recordings = Vec::from_iter(labels.map(|label| (label.to_owned(), String::new())));
+    let manifest = inspect(&Lab::new(), &recordings, "data.test_share = 0.25").unwrap();
+    let sets = [&manifest.strong, &manifest.validation, &manifest.tests["held_out"]];
+    assert_eq!(sets.map(|set| numbers(set).len()), [11, 4, 5]);
+    assert_eq!(BTreeSet::from_iter(sets.into_iter().flat_map(numbers)).len(), 20);
+    assert_eq!(sets.map(|set| classes(set).len()), [3, 2, 1]);
+    assert!(
+        manifest.warnings[0]
+            .starts_with("4 of the strong set's 20 recordings are held out as the validation set")
+    );
+}
+
+#[test]
+fn no_group_is_ever_split() {
+    let (lab, mut random) = (Lab::new(), fastrand::Rng::with_seed(1));
+    for groups in 2..12 {
+        let group = |number: usize| if number < groups { number } else { random.usize(..groups) };
+        let members = Vec::from_iter((0..30).map(group));
+        let recordings =
+            Vec::from_iter(members.iter().map(|group| ("Owl".to_owned(), format!("site {group}"))));
+        let share = random.f64() * 0.4 + 0.05;
+        let manifest = inspect(&lab, &recordings, &format!("data.validation_share = {share}")).unwrap();
+        let [trained, held] = [&manifest.strong, &manifest.validation]
+            .map(|set| BTreeSet::from_iter(numbers(set).into_iter().map(|number| members[number])));
+        assert!(trained.is_disjoint(&held) && !trained.is_empty() && !held.is_empty());
+        assert!(manifest.warnings[0].contains(&format!("{} of {groups} groups kept whole", held.len())));
+    }
+}
+
+#[test]
+fn weak_clips_are_held_out_by_group_too() {
+    let lab = Lab::new();
+    lab.edit_table("train/weak", |table| {
+        let groups = ["group"].into_iter().chain(["a", "b"].into_iter().cycle());
+        table.lines().zip(groups).map(|(line, group)| format!("{line}\t{group}\n")).collect()
+    });
+    let manifest = lab.inspect("data.weak_validation_share = 0.5").unwrap();
+    assert_eq!(Vec::from_iter(numbers(&manifest.weak_validation)), [0, 2, 4, 6, 8]);
+}
+
+#[test]
+fn what_cannot_be_held_out_is_refused() {
+    let (lab, owl) = (Lab::new(), |group: &str| ("Owl".to_owned(), group.to_owned()));
+    let error = inspect(&lab, &[owl("a"), owl("a")], "").unwrap_err().to_string();
+    assert!(error.contains("no recording or group with events can be held out"), "{error}");
+    let split = ("Owl,a\n1.wav,0,0.01,Owl".to_owned(), "b".to_owned());
+    let error = inspect(&lab, &[owl("b"), split], "").unwrap_err().to_string();
+    assert!(error.contains("own.csv:4: the clip is in the group \"b\" here, but in \"a\""), "{error}");
+}

@@ -1,0 +1,12 @@
+//! Data sets as users bring them.
+
+mod bad_input;
+mod check;
+mod classes;
+mod hold_out;
+mod inspect;
+mod lab;
+mod own_files;
+mod reference;
+mod synth;
+mod windows;
