@@ -1,8 +1,12 @@
 //! Compiles the `.proto` files with protox, so that building needs no `protoc`.
 
+use protox::prost::Message;
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=sedcoord");
-    let descriptors = protox::compile(["sedcoord/v1/api.proto", "sedcoord/v1/rank.proto"], ["."])?;
+    let files = ["api", "leadership", "rank"].map(|name| format!("sedcoord/v1/{name}.proto"));
+    let descriptors = protox::compile(files, ["."])?;
+    std::fs::write(format!("{}/descriptors.bin", std::env::var("OUT_DIR")?), descriptors.encode_to_vec())?;
     // Ordered maps encode the same record to the same bytes.
     let mut builder = tonic_prost_build::configure().btree_map(".");
     for printed in

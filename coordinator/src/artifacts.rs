@@ -118,6 +118,21 @@ impl Artifacts {
         })
     }
 
+    /// Leaves an empty file with a new name, by which other coordinators can tell that they see the same place.
+    pub async fn leave_mark(&self) -> anyhow::Result<String> {
+        let mark = format!("cluster-{:016x}", getrandom::u64()?);
+        self.store()?.put(&mark.as_str().into(), Vec::new().into()).await.map_err(ArtifactError::from)?;
+        Ok(mark)
+    }
+
+    /// Whether `mark` was left here.
+    pub async fn has_mark(&self, mark: &str) -> Result<bool, ArtifactError> {
+        match self.store()?.head(&mark.into()).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            found => Ok(found.map(|_| true)?),
+        }
+    }
+
     /// The artifact's path or URL. `None` if its names would lead out of the folder.
     pub fn location(&self, artifact: &Artifact) -> Option<String> {
         let key = key(artifact).ok()?;

@@ -1,6 +1,6 @@
 //! The folder that holds the token and the certificates.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::access::{AccessError, TOKEN_VARIABLE, Token};
 
@@ -41,12 +41,14 @@ impl Credentials {
     pub fn pem(&self, name: &str) -> Result<String, AccessError> {
         let file = self.path(name)?;
         match std::fs::read_to_string(&file) {
-            // An editor's byte order mark would hide the first line from the parser.
-            Ok(text) => text
-                .find("-----BEGIN ")
-                .map(|start| text[start..].to_owned())
-                .ok_or(AccessError::NotPem(file)),
+            Ok(text) => pem_in(&text, &file),
             Err(error) => Err(AccessError::TlsFile(file, error)),
         }
     }
+}
+
+/// The `text` of a PEM `file` from its first marker on. An editor's byte order mark would hide that from the parser.
+pub fn pem_in(text: &str, file: &Path) -> Result<String, AccessError> {
+    let start = text.find("-----BEGIN ").ok_or_else(|| AccessError::NotPem(file.to_owned()))?;
+    Ok(text[start..].to_owned())
 }

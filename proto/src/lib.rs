@@ -1,6 +1,7 @@
 //! The gRPC API, the stored records and the messages between a worker's agent and its child processes.
 
 pub mod access;
+pub mod address;
 pub mod artifact;
 pub mod credentials;
 pub mod log;
@@ -15,6 +16,9 @@ pub use pipe::{read_message, write_message};
 mod generated {
     tonic::include_proto!("sedcoord.v1");
 }
+
+/// The `.proto` files as an encoded `FileDescriptorSet`, for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 
 /// Part of every task's identity. Raise it when a change makes the same settings and data give other numbers,
 /// so that earlier results are not taken for new ones.

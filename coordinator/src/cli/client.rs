@@ -1,24 +1,31 @@
 //! The calls that commands make to a coordinator.
 
+use std::error::Error;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use sedcoord_proto::access::{Access, Client, Coordinators, TLS_HINT, Unreachable};
+use sedcoord_proto::access::{Access, Client, Coordinators, Unreachable, root_cause};
 use sedcoord_proto::{
     Artifact, JobFiles, JobId, StatusReply, StatusRequest, SubmitRequest, SweepName, SweepStatus,
 };
 use sedcoord_sweep::Sweep;
 use tonic::{Code, Status};
 
+use super::note;
 use super::progress::Display;
 use crate::BadInput;
 use crate::results::Results;
 
-/// How long following a sweep waits for a coordinator that is restarting.
-const RECONNECT_FOR: Duration = Duration::from_secs(60);
-const RECONNECT_EVERY: Duration = Duration::from_millis(500);
+/// How long following a sweep waits while there is no leader.
+const RECONNECT_FOR: Duration = Duration::from_secs(600);
+const RECONNECT_EVERY: Duration = Duration::from_millis(250);
+/// How often any other call is tried, if the leader goes each time.
+const TRIES: usize = 3;
 
-pub(super) struct Connection(Client);
+pub(super) struct Connection {
+    client: Client,
+    access: Access,
+}
 
 impl Connection {
     /// With the user's token.
@@ -28,40 +35,67 @@ impl Connection {
 
     pub async fn with(access: &Access) -> anyhow::Result<Self> {
         match access.connect().await {
-            Ok(client) => Ok(Self(client)),
+            Ok(client) => Ok(Self { client, access: access.clone() }),
             Err(error @ Unreachable::Untrusted(..)) => Err(BadInput::of(error).into()),
             Err(error) => Err(error.into()),
         }
     }
 
+    /// Makes `call`, and makes it again at the next leader if this one goes meanwhile. Twice must do no harm.
+    async fn persist<T>(
+        &mut self,
+        mut call: impl AsyncFnMut(&mut Client) -> Result<T, Status>,
+    ) -> anyhow::Result<T> {
+        for _ in 1..TRIES {
+            match call(&mut self.client).await {
+                Err(status) if is_cut_off(&status) => self.reconnect().await?,
+                outcome => return outcome.map_err(explain),
+            }
+        }
+        call(&mut self.client).await.map_err(explain)
+    }
+
+    async fn reconnect(&mut self) -> anyhow::Result<()> {
+        tokio::time::sleep(RECONNECT_EVERY).await;
+        *self = Self::with(&self.access).await?;
+        Ok(())
+    }
+
     pub async fn submit(&mut self, sweep: &Sweep) -> anyhow::Result<SweepStatus> {
         let request = SubmitRequest { sweep_json: serde_json::to_string(sweep)? };
-        Ok(self.0.submit(request).await.map_err(explain)?.into_inner())
+        Ok(self.persist(async |client| client.submit(request.clone()).await).await?.into_inner())
     }
 
     pub async fn status(&mut self, name: Option<String>) -> anyhow::Result<StatusReply> {
-        Ok(self.0.status(StatusRequest { name }).await.map_err(explain)?.into_inner())
+        Ok(self
+            .persist(async |client| client.status(StatusRequest { name: name.clone() }).await)
+            .await?
+            .into_inner())
     }
 
     pub async fn results(&mut self, name: &str) -> anyhow::Result<Results> {
-        let mut chunks = self.0.results(SweepName { name: name.into() }).await.map_err(explain)?.into_inner();
-        let mut json = Vec::new();
-        while let Some(chunk) = chunks.message().await.map_err(explain)? {
-            json.extend(chunk.data);
-        }
-        Ok(serde_json::from_slice(&json)?)
+        let fetch = async |client: &mut Client| {
+            let mut chunks = client.results(SweepName { name: name.into() }).await?.into_inner();
+            let mut json = Vec::new();
+            while let Some(chunk) = chunks.message().await? {
+                json.extend(chunk.data);
+            }
+            Ok(json)
+        };
+        Ok(serde_json::from_slice(&self.persist(fetch).await?)?)
     }
 
     pub async fn files(&mut self, job: &str) -> anyhow::Result<JobFiles> {
-        Ok(self.0.files(JobId { id: job.into() }).await.map_err(explain)?.into_inner())
+        Ok(self.persist(async |client| client.files(JobId { id: job.into() }).await).await?.into_inner())
     }
 
     /// Says whether the artifact is there.
     pub async fn download(&mut self, artifact: &Artifact, sink: &mut impl Write) -> anyhow::Result<bool> {
-        let mut chunks = match self.0.download(artifact.clone()).await {
-            Err(status) if status.code() == Code::NotFound => return Ok(false),
-            reply => reply.map_err(explain)?.into_inner(),
+        let open = async |client: &mut Client| match client.download(artifact.clone()).await {
+            Err(status) if status.code() == Code::NotFound => Ok(None),
+            reply => Ok(Some(reply?.into_inner())),
         };
+        let Some(mut chunks) = self.persist(open).await? else { return Ok(false) };
         while let Some(chunk) = chunks.message().await.map_err(explain)? {
             sink.write_all(&chunk.data)?;
         }
@@ -75,7 +109,7 @@ impl Connection {
         let mut heard_at = Instant::now();
         loop {
             let watch = async {
-                let mut statuses = self.0.watch(SweepName { name: name.into() }).await?.into_inner();
+                let mut statuses = self.client.watch(SweepName { name: name.into() }).await?.into_inner();
                 while let Some(status) = statuses.message().await? {
                     heard_at = Instant::now();
                     display.show(&status);
@@ -93,14 +127,25 @@ impl Connection {
                 }
                 Err(Status::unavailable("it stopped answering"))
             };
-            match watch.await.map_err(explain) {
-                Err(error) if !error.is::<BadInput>() && heard_at.elapsed() < RECONNECT_FOR => {
-                    tokio::time::sleep(RECONNECT_EVERY).await;
+            match watch.await {
+                Err(status) if is_cut_off(&status) && heard_at.elapsed() < RECONNECT_FOR => {}
+                outcome => return outcome.map_err(explain),
+            }
+            let mut said = false;
+            while let Err(error) = self.reconnect().await {
+                if error.is::<BadInput>() || heard_at.elapsed() > RECONNECT_FOR {
+                    return Err(error);
+                } else if !std::mem::replace(&mut said, true) {
+                    note(&format!("waiting: {error}"));
                 }
-                outcome => return outcome,
             }
         }
     }
+}
+
+/// The connection broke, or the coordinator no longer leads.
+fn is_cut_off(status: &Status) -> bool {
+    matches!(status.code(), Code::Unavailable | Code::Cancelled) || status.source().is_some()
 }
 
 fn explain(status: Status) -> anyhow::Error {
@@ -108,6 +153,6 @@ fn explain(status: Status) -> anyhow::Error {
         Code::Unauthenticated | Code::NotFound | Code::InvalidArgument | Code::OutOfRange => {
             BadInput(status.message().into()).into()
         }
-        _ => anyhow::anyhow!("the call to the coordinator failed: {} ({TLS_HINT})", status.message()),
+        _ => anyhow::anyhow!("the call to the coordinator failed: {}", root_cause(&status)),
     }
 }

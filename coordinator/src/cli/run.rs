@@ -54,6 +54,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut server = Server::start(Config {
         state: state.clone(),
         artifacts: None,
+        etcd: None,
         listen: (Ipv4Addr::LOCALHOST, 0).into(),
         always_tls: false,
         credentials: Default::default(),

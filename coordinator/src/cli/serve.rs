@@ -4,19 +4,21 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sedcoord_proto::access::DEFAULT_ADDRESS;
 use sedcoord_proto::credentials::Credentials;
 
 use super::{interruption, print};
 use crate::BadInput;
 use crate::server::{Config, Server, token};
+use crate::store::etcd_options::EtcdOptions;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     /// The API's address. Off loopback it speaks TLS, with the files that `coord certs` makes. Port 0 takes a free one
     #[arg(long, env = "SEDCOORD_LISTEN", value_name = "ADDR", default_value = DEFAULT_ADDRESS, value_parser = address)]
     listen: SocketAddr,
-    /// Where Prometheus scrapes /metrics, which needs no token
+    /// Where /metrics, /healthz and /readyz are served, which need no token
     #[arg(long, env = "SEDCOORD_METRICS_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7471")]
     #[arg(value_parser = address)]
     metrics_listen: SocketAddr,
@@ -31,6 +33,8 @@ pub(super) struct Args {
     tls: bool,
     #[command(flatten)]
     credentials: Credentials,
+    #[command(flatten)]
+    etcd: EtcdOptions,
 }
 
 pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -39,12 +43,19 @@ pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let state = args.state.or_else(|| Some(dirs::state_dir()?.join("sedcoord")));
+    let etcd = Some(args.etcd).filter(|etcd| !etcd.urls.is_empty());
+    // With etcd and --artifacts nothing goes to the state folder.
+    let state = state.or_else(|| etcd.as_ref().and(args.artifacts.as_ref()).map(|_| PathBuf::new()));
     let state = state.ok_or_else(|| BadInput("there is no home folder; give --state".into()))?;
+    // Each worker takes a descriptor, or two on a standby, and the usual soft limit is 1024.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
     let interrupted = interruption()?;
     let token = token::find_or_create(&args.credentials)?;
     let config = Config {
         state,
         artifacts: args.artifacts,
+        etcd,
         listen: args.listen,
         always_tls: args.tls,
         credentials: args.credentials,
@@ -53,7 +64,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         resume: true,
     };
     let mut server = Server::start(config.clone()).await?;
-    tracing::info!("the state is in {}", config.state.display());
+    if config.etcd.is_none() {
+        tracing::info!("the state is in {}", config.state.display());
+    }
     print(&format!("api: {}://{}", if config.uses_tls() { "https" } else { "http" }, server.address))?;
     if let Some(address) = server.metrics_address {
         print(&format!("metrics: http://{address}/metrics"))?;

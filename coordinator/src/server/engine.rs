@@ -116,5 +116,5 @@ impl Core {
 }
 
 fn stopped() -> Status {
-    Status::unavailable("the coordinator is shutting down")
+    Status::unavailable("the coordinator has stopped taking calls; its log says why")
 }

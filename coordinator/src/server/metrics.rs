@@ -7,7 +7,7 @@ use axum::http::{StatusCode, header};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
 use sedcoord_proto::device;
 
-use super::engine::Engine;
+use super::standing::Standing;
 use crate::artifacts::Artifacts;
 use crate::cluster::Cluster;
 use crate::results::{JobResults, Ranking};
@@ -18,11 +18,16 @@ use crate::status::SweepView;
 const MAX_SWEEPS: usize = 20;
 const MAX_JOBS_A_SWEEP: usize = 24;
 
-pub(super) fn router(engine: Engine, artifacts: Artifacts) -> axum::Router {
-    let scrape = async move || match engine.ask(move |core| render(&core.cluster, &artifacts)).await {
-        Ok(Ok(text)) => Ok(([(header::CONTENT_TYPE, TEXT_FORMAT)], text)),
-        Ok(Err(error)) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
-        Err(status) => Err((StatusCode::SERVICE_UNAVAILABLE, status.message().to_owned())),
+pub(super) fn router(standing: Standing, artifacts: Artifacts) -> axum::Router {
+    let scrape = async move || {
+        let rendered = match standing.engine() {
+            Some(engine) => engine.ask(move |core| render(&core.cluster, &artifacts)).await.ok(),
+            None => None,
+        };
+        match rendered.transpose() {
+            Ok(text) => Ok(([(header::CONTENT_TYPE, TEXT_FORMAT)], text.unwrap_or_default())),
+            Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+        }
     };
     axum::Router::new().route("/metrics", axum::routing::get(scrape))
 }

@@ -1,8 +1,17 @@
-//! The running coordinator: the gRPC API and `/metrics`, around one thread that owns the state.
+//! The running coordinator: the gRPC API, `/metrics` and the probes, around one thread that owns the state.
+//!
+//! The `office` decides whether this coordinator leads, and starts a `term` each time that it does. The `front`
+//! takes connections all the while, and treats them as the coordinator's `standing` calls for.
 
 mod api;
+#[cfg_attr(not(feature = "etcd"), path = "no_candidacy.rs")]
+mod candidacy;
 mod engine;
+mod front;
 mod metrics;
+mod office;
+mod standing;
+mod term;
 pub mod tls;
 pub mod token;
 mod transfer;
@@ -11,18 +20,17 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use sedcoord_proto::access::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, Token};
-use sedcoord_proto::coordinator_server::CoordinatorServer;
+use sedcoord_proto::access::Token;
 use sedcoord_proto::credentials::Credentials;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tonic::service::interceptor::InterceptedService;
-use tonic::transport::server::TcpIncoming;
 
 use crate::artifacts::Artifacts;
-use crate::cluster::{Cluster, Records};
-use crate::store::{RedbStore, Store};
-use engine::Engine;
+use crate::store::etcd_options::EtcdOptions;
+use candidacy::Candidacy;
+use front::Front;
+use office::Office;
 
 /// How a coordinator is set up.
 #[derive(Debug, Clone)]
@@ -31,6 +39,8 @@ pub struct Config {
     pub state: PathBuf,
     /// Where artifacts go, if not to the state folder. See [`Artifacts::open`].
     pub artifacts: Option<String>,
+    /// Where the state is shared with other coordinators, in place of the state folder.
+    pub etcd: Option<EtcdOptions>,
     /// The API's address.
     pub listen: SocketAddr,
     /// Whether the API speaks TLS on loopback too. On any other address it always does.
@@ -41,7 +51,8 @@ pub struct Config {
     pub metrics_listen: Option<SocketAddr>,
     /// What every call must carry.
     pub token: Token,
-    /// Whether unfinished sweeps carry on without being submitted again.
+    /// Whether unfinished sweeps carry on without being submitted again. If not, a store that fails ends the
+    /// server, where otherwise it is opened again.
     pub resume: bool,
 }
 
@@ -58,50 +69,48 @@ pub struct Server {
     pub address: SocketAddr,
     /// Likewise for `/metrics`.
     pub metrics_address: Option<SocketAddr>,
-    engine: Engine,
-    engine_thread: JoinSet<anyhow::Result<()>>,
+    /// Dropping it ends the office.
+    running: watch::Sender<()>,
+    office: JoinSet<anyhow::Result<()>>,
     listeners: JoinSet<anyhow::Result<()>>,
 }
 
 impl Server {
-    /// Opens the state and starts listening.
+    /// Starts listening. A state folder is open by then, whereas etcd may be reached only later.
     pub async fn start(config: Config) -> anyhow::Result<Self> {
         let grpc = if config.uses_tls() { tls::server(&config.credentials)? } else { Default::default() };
-        let mut store = RedbStore::open(&config.state)?;
-        let mut cluster = Cluster::restore(Records::load(|visit| store.load(visit))?)?;
-        cluster.pause(|_| !config.resume);
         let artifacts = Artifacts::open(config.artifacts.as_deref(), &config.state)?;
-        artifacts.prepare().await?;
-        let (api_listener, address) = bind(config.listen).await?;
-        let metrics_listener = match config.metrics_listen {
-            Some(address) => Some(bind(address).await?),
-            None => None,
+        let (running, stopped) = watch::channel(());
+        let (holder, standing) = Office::new(config.clone(), artifacts.clone(), stopped);
+        let (mut office, mut listeners) = (JoinSet::new(), JoinSet::new());
+        // Before the ports, since "in use" says more about a second coordinator than a taken port does.
+        let first_term = match config.etcd {
+            None => Some(holder.open_folder().await?),
+            Some(_) => None,
         };
-
-        let (engine, run) = Engine::new(cluster, Box::new(store), artifacts.clone());
-        let (mut engine_thread, mut listeners) = (JoinSet::new(), JoinSet::new());
-        engine_thread.spawn_blocking(run);
-        let api = CoordinatorServer::new(api::Api { engine: engine.clone(), artifacts: artifacts.clone() })
-            .max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let serve = grpc
-            .http2_keepalive_interval(Some(PING_INTERVAL))
-            .http2_keepalive_timeout(Some(PING_TIMEOUT))
-            .add_service(InterceptedService::new(api, token::guard(&config.token)))
-            // Nagle's delay would add 40 ms to every small task.
-            .serve_with_incoming(TcpIncoming::from(api_listener).with_nodelay(Some(true)));
-        listeners.spawn(async { serve.await.context("the API stopped") });
-        let metrics_address = metrics_listener.map(|(listener, address)| {
-            let serve = axum::serve(listener, metrics::router(engine.clone(), artifacts));
-            listeners.spawn(async { serve.await.context("/metrics stopped") });
-            address
-        });
-        Ok(Self { address, metrics_address, engine, engine_thread, listeners })
+        let (api_listener, address) = bind(config.listen).await?;
+        let candidacy = config.etcd.as_ref().map(|etcd| Candidacy::new(etcd, address, config.uses_tls()));
+        let candidacy = candidacy.transpose()?;
+        artifacts.prepare().await?;
+        let mut metrics_address = None;
+        if let Some(address) = config.metrics_listen {
+            let (listener, address) = bind(address).await?;
+            let routes = metrics::router(standing.clone(), artifacts).merge(standing.probes());
+            listeners.spawn(async { axum::serve(listener, routes).await.context("/metrics stopped") });
+            metrics_address = Some(address);
+        }
+        match candidacy {
+            Some(candidacy) => office.spawn(candidacy.pursue(holder)),
+            None => office.spawn(holder.hold_alone(first_term)),
+        };
+        listeners.spawn(Front { grpc, token: config.token, standing }.serve(api_listener));
+        Ok(Self { address, metrics_address, running, office, listeners })
     }
 
-    /// Completes only if the server breaks, as when its disk is full.
+    /// Completes only if the server cannot go on.
     pub async fn failure(&mut self) -> anyhow::Error {
         let ended = tokio::select! {
-            Some(ended) = self.engine_thread.join_next() => ended,
+            Some(ended) = self.office.join_next() => ended,
             Some(ended) = self.listeners.join_next() => ended,
         };
         ended.map_or_else(Into::into, |result| {
@@ -109,11 +118,11 @@ impl Server {
         })
     }
 
-    /// Closes the store, which frees the state folder. Attempts that are under way will count as preempted.
+    /// Closes the store, which frees the state folder or hands over to another coordinator.
     pub async fn stop(mut self) -> anyhow::Result<()> {
         self.listeners.shutdown().await;
-        self.engine.stop().await;
-        self.engine_thread.join_next().await.unwrap_or(Ok(Ok(())))?
+        drop(self.running);
+        self.office.join_next().await.unwrap_or(Ok(Ok(())))?
     }
 }
 

@@ -1,5 +1,8 @@
 //! Where the records survive a restart: tables of keys and bytes, with one writer.
 
+#[cfg(feature = "etcd")]
+pub mod etcd;
+pub mod etcd_options;
 mod redb;
 #[cfg(test)]
 mod tests;

@@ -7,4 +7,9 @@ mod service;
 
 pub use etcd::Etcd;
 pub use s3::S3;
+mod proxy;
+mod service;
+
+pub use etcd::Etcd;
+pub use proxy::{Flow, Proxy};
 pub use service::{Service, free_address, wait_for};

@@ -1,18 +1,22 @@
 //! How clients and workers reach the coordinator, and the token that every call carries.
 
-use std::error::Error;
+mod search;
+
 use std::fmt;
-use std::io::{self, ErrorKind};
-use std::net::IpAddr;
+use std::io;
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use tonic::metadata::{Ascii, MetadataValue};
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig};
 use tonic::{Request, Status};
 
+use self::search::Target;
+pub use self::search::{root_cause, tls_failure};
+use crate::address::Address;
 use crate::coordinator_client::CoordinatorClient;
 use crate::credentials::{AUTHORITY_FILE, Credentials};
 
@@ -22,10 +26,6 @@ pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7470";
 pub const TOKEN_VARIABLE: &str = "SEDCOORD_TOKEN";
 /// The request header that carries the token.
 pub const TOKEN_HEADER: &str = "authorization";
-/// Each side pings the other this often.
-pub const PING_INTERVAL: Duration = Duration::from_secs(10);
-/// A connection whose ping stays unanswered this long is dropped.
-pub const PING_TIMEOUT: Duration = Duration::from_secs(30);
 /// The largest message that either side accepts.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// How long opening a connection may take, and then its TLS handshake.
@@ -105,7 +105,7 @@ impl Interceptor for Token {
 /// The option by which every client names the coordinator.
 #[derive(Debug, Clone, clap::Args)]
 pub struct Coordinators {
-    /// The coordinator's URL. Of several, separated by commas, the first that answers is used
+    /// The coordinator's URL. Of several, separated by commas, the leader is found
     #[arg(long = "coordinator", env = "SEDCOORD_COORDINATOR", value_name = "URL")]
     #[arg(value_delimiter = ',', default_value = DEFAULT_ADDRESS)]
     pub addresses: Vec<String>,
@@ -121,11 +121,11 @@ impl Coordinators {
     }
 }
 
-/// No coordinator could be reached.
+/// No leader could be reached.
 #[derive(Debug, thiserror::Error)]
 pub enum Unreachable {
     /// Trying again may help.
-    #[error("no coordinator answers at {0}; is `coord serve` running?")]
+    #[error("{0}")]
     Silent(String),
     /// What answered could not prove itself to be the coordinator. Trying again will not help.
     #[error(
@@ -137,84 +137,47 @@ pub enum Unreachable {
 /// Checked addresses, with the token for them.
 #[derive(Debug, Clone)]
 pub struct Access {
-    endpoints: Vec<Endpoint>,
+    targets: Vec<Target>,
     token: Token,
 }
 
 impl Access {
     /// Each address is a URL, or `HOST[:PORT]`, which stands for `http` on loopback and `https` elsewhere.
     pub fn new(addresses: &[String], token: Token, credentials: &Credentials) -> Result<Self, AccessError> {
-        let endpoints = addresses.iter().map(|address| endpoint(address.trim(), credentials));
-        Ok(Self { endpoints: endpoints.collect::<Result<_, _>>()?, token })
+        let targets = addresses.iter().map(|address| target(address.trim(), credentials));
+        Ok(Self { targets: targets.collect::<Result<_, _>>()?, token })
     }
 
-    /// Connects to the first address that answers.
+    /// Connects to the leader, and waits for one that is being elected. When a call fails because the leader has
+    /// gone, connect again: the client itself tries no other address.
     pub async fn connect(&self) -> Result<Client, Unreachable> {
         Ok(self.reach().await?.0)
     }
 
-    /// Like [`Access::connect`], and gives the `HOST:PORT` that answered too.
+    /// Like [`Access::connect`], and gives the `IP:PORT` that answered too.
     pub async fn reach(&self) -> Result<(Client, String), Unreachable> {
-        let mut untrusted = None;
-        for endpoint in &self.endpoints {
-            match endpoint.connect().await {
-                Ok(channel) => {
-                    let client = CoordinatorClient::with_interceptor(channel, self.token.clone());
-                    let address = endpoint.uri().authority().expect("it has a host").to_string();
-                    return Ok((client.max_decoding_message_size(MAX_MESSAGE_BYTES), address));
-                }
-                Err(error) => {
-                    let refusal = |cause| Unreachable::Untrusted(endpoint.uri().to_string(), cause);
-                    untrusted = tls_failure(&error).map(refusal).or(untrusted);
-                }
-            }
-        }
-        let addresses: Vec<String> =
-            self.endpoints.iter().map(|endpoint| endpoint.uri().to_string()).collect();
-        Err(untrusted.unwrap_or(Unreachable::Silent(addresses.join(", "))))
+        let (client, socket) = search::leader(&self.targets, &self.token).await?;
+        Ok((client, socket.to_string()))
     }
 }
 
-/// rustls's objections arrive as invalid data, perhaps inside another I/O error.
-fn tls_failure(error: &(dyn Error + 'static)) -> Option<String> {
-    match error.downcast_ref::<io::Error>() {
-        Some(error) if error.kind() == ErrorKind::InvalidData => Some(error.to_string()),
-        Some(error) => tls_failure(error.get_ref()?),
-        None => tls_failure(error.source()?),
+/// The address, and whether it takes TLS.
+fn parse(text: &str) -> Result<(Address, bool), AccessError> {
+    let address = Address::parse(text, DEFAULT_PORT).ok_or_else(|| AccessError::Address(text.to_owned()))?;
+    match (address.tls, address.is_loopback()) {
+        (Some(false), false) => Err(AccessError::NeedsTls(text.to_owned())),
+        (tls, on_loopback) => Ok((address, tls.unwrap_or(!on_loopback))),
     }
 }
 
-fn url(address: &str) -> Result<Uri, AccessError> {
-    let malformed = || AccessError::Address(address.to_owned());
-    let uri: Uri = address.parse().map_err(|_| malformed())?;
-    let host = uri.host().filter(|host| !host.is_empty()).ok_or_else(malformed)?;
-    let on_loopback = host.eq_ignore_ascii_case("localhost")
-        || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
-    let port = match uri.port_u16() {
-        None if uri.authority().is_some_and(|authority| authority != host) => return Err(malformed()),
-        port => port.unwrap_or(DEFAULT_PORT),
-    };
-    let scheme = match uri.scheme_str() {
-        None | Some("http") if on_loopback => "http",
-        None | Some("https") => "https",
-        Some("http") => return Err(AccessError::NeedsTls(address.to_owned())),
-        Some(_) => return Err(malformed()),
-    };
-    format!("{scheme}://{host}:{port}").parse().map_err(|_| malformed())
-}
-
-fn endpoint(address: &str, credentials: &Credentials) -> Result<Endpoint, AccessError> {
-    let endpoint = Endpoint::from(url(address)?)
-        .connect_timeout(CONNECT_TIMEOUT)
-        .http2_keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(PING_TIMEOUT)
-        .keep_alive_while_idle(true);
-    if endpoint.uri().scheme_str() == Some("http") {
-        return Ok(endpoint);
-    }
-    let authority = Certificate::from_pem(credentials.pem(AUTHORITY_FILE)?);
-    let tls = ClientTlsConfig::new().ca_certificate(authority).timeout(CONNECT_TIMEOUT);
-    endpoint.tls_config(tls).map_err(|error| AccessError::Tls(address.to_owned(), error))
+fn target(text: &str, credentials: &Credentials) -> Result<Target, AccessError> {
+    let (address, tls) = parse(text)?;
+    let authority = tls.then(|| credentials.pem(AUTHORITY_FILE)).transpose()?;
+    let tls = authority.map(|pem| ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)));
+    let target = Target { address, tls };
+    // Made only so that a damaged certificate shows now.
+    let endpoint = target.endpoint((Ipv4Addr::LOCALHOST, 0).into());
+    endpoint.map(|_| target).map_err(|error| AccessError::Tls(text.to_owned(), error))
 }
 
 #[cfg(test)]
@@ -223,15 +186,17 @@ mod tests {
 
     #[test]
     fn only_loopback_addresses_go_without_tls() {
+        let url = |text| parse(text).map(|(address, tls)| address.url(tls) + "/");
         for (address, expected) in [
             ("127.0.0.1:1", "http://127.0.0.1:1/"),
             ("HTTP://localhost", "http://localhost:7470/"),
             ("http://[::1]:1/", "http://[::1]:1/"),
             ("https://localhost:1", "https://localhost:1/"),
+            ("2001:db8::1", "https://[2001:db8::1]:7470/"),
             ("192.0.2.1:1", "https://192.0.2.1:1/"),
             ("cluster.invalid", "https://cluster.invalid:7470/"),
         ] {
-            assert_eq!(url(address).unwrap().to_string(), expected);
+            assert_eq!(url(address).unwrap(), expected);
         }
         assert!(matches!(url("http://cluster.invalid:1"), Err(AccessError::NeedsTls(_))));
         for address in ["", "two words", "ftp://localhost:1", "localhost:99999"] {
