@@ -2,14 +2,11 @@
 //! `PATH` fails the test.
 
 mod etcd;
+mod proxy;
 mod s3;
 mod service;
 
 pub use etcd::Etcd;
-pub use s3::S3;
-mod proxy;
-mod service;
-
-pub use etcd::Etcd;
 pub use proxy::{Flow, Proxy};
+pub use s3::S3;
 pub use service::{Service, free_address, wait_for};
