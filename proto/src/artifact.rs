@@ -12,6 +12,8 @@ pub const PREVIOUS_CHECKPOINT: &str = "previous.safetensors";
 pub const CURVE: &str = "curve.jsonl";
 /// Frame scores on a test set.
 pub const SCORES: &str = "scores.safetensors";
+/// The PSD-ROC curves and resampled scores on a labelled test set.
+pub const DETAIL: &str = "detail.json";
 /// What an attempt's process wrote to standard error. The agent stores it; every attempt's is kept.
 pub const LOG: &str = "log.txt";
 

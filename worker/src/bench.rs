@@ -5,6 +5,8 @@ use std::time::{Instant, SystemTime};
 use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand};
 use sedcoord_agent::{DeviceName, Meter};
+use sedcoord_commands::PrecisionName;
+use sedcoord_commands::embed::Choice;
 use sedcoord_model::self_check::RandomExamples;
 use sedcoord_model::training::{Schedule, State, Trainer};
 use sedcoord_model::{Alone, Path};
@@ -13,9 +15,9 @@ use sedcoord_sweep::Settings;
 use serde_json::{Value, json};
 use tch::{Device, Kind, Tensor};
 
-use crate::compute::{self, PrecisionName};
+use crate::compute;
 use crate::detector::Detector;
-use crate::embed::{Choice, WINDOW_SECONDS};
+use crate::embed::{self, WINDOW_SECONDS};
 use crate::failure::catching;
 use crate::inference::Engine;
 
@@ -154,7 +156,7 @@ fn infer(engine: Engine, settings: &Settings, clips: i64, options: &Options) -> 
 }
 
 fn embed(choice: &Choice, device: Device, batch: Option<u16>, options: &Options) -> anyhow::Result<Value> {
-    let request = choice.request()?;
+    let request = embed::request(choice)?;
     let model = request.load(device, options.precision.into())?;
     let (clips, samples) =
         (batch.map_or(model.batch_rows() as i64, i64::from), WINDOW_SECONDS * request.sample_rate() as usize);

@@ -1,29 +1,11 @@
-//! The options that say where and how a command computes.
+//! Where a command computes.
 
 use anyhow::bail;
-use clap::ValueEnum;
-use sedcoord_agent::DeviceName;
+use sedcoord_commands::DeviceName;
 use sedcoord_native::runtime;
-use sedcoord_sweep::Precision;
 use tch::Device;
 
 use crate::failure::BadInput;
-
-/// A value of `--precision`.
-#[derive(Clone, Copy, ValueEnum)]
-pub enum PrecisionName {
-    Auto,
-    F32,
-}
-
-impl From<PrecisionName> for Precision {
-    fn from(name: PrecisionName) -> Precision {
-        match name {
-            PrecisionName::Auto => Precision::Auto,
-            PrecisionName::F32 => Precision::F32,
-        }
-    }
-}
 
 /// Prepares libtorch. With no device named it takes the GPU if there is one, and with no count every thread.
 pub fn start(device: Option<DeviceName>, threads: Option<u16>) -> anyhow::Result<Device> {

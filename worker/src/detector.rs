@@ -79,18 +79,29 @@ impl Detector {
     pub fn decode(&self, recording: &Recording) -> sedcoord_data::Result<Waveforms> {
         let at =
             |sample_rate| recording.waveforms(&self.features, sample_rate).map(|windows| stacked(&windows));
-        let extractor_rate = self.embedder.as_ref().map(|embedder| embedder.sample_rate);
         Ok(Waveforms {
             for_features: at(self.features.sample_rate)?,
-            for_extractor: extractor_rate
-                .filter(|&rate| rate != self.features.sample_rate)
-                .map(at)
-                .transpose()?,
+            for_extractor: self.extractor_rate().map(at).transpose()?,
         })
     }
 
-    pub fn device(&self) -> Device {
-        self.device
+    /// The rate of its extractor, if it has one with a rate of its own.
+    pub fn extractor_rate(&self) -> Option<u32> {
+        self.embedder
+            .as_ref()
+            .map(|embedder| embedder.sample_rate)
+            .filter(|&rate| rate != self.features.sample_rate)
+    }
+
+    /// A batch on the device, from the same windows at several rates, which must include those that it takes.
+    pub fn choose(&self, by_rate: &[(u32, Tensor)]) -> Waveforms {
+        let at = |wanted| {
+            by_rate.iter().find(|(rate, _)| *rate == wanted).expect("the rate is there").1.to(self.device)
+        };
+        Waveforms {
+            for_features: at(self.features.sample_rate),
+            for_extractor: self.extractor_rate().map(at),
+        }
     }
 
     /// `[windows][frames][classes]` for one batch on the device. It returns with the device idle.

@@ -7,105 +7,33 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use clap::ValueEnum;
-use sedcoord_agent::DeviceName;
+use sedcoord_commands::embed::{Args, Choice, OutputName};
 use sedcoord_extractors::{Model, Output, Request};
-use sedcoord_sweep::{Extractor, ExtractorKind, Tap, Vector};
 use tch::{Device, Tensor};
 
 use self::store::Store;
 use self::windows::Recording;
 pub use self::windows::WINDOW_SECONDS;
-use crate::compute::{self, PrecisionName};
+use crate::compute;
 use crate::failure::{BadInput, catching};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    choice: Choice,
-    /// Audio files, each of which gives one row
-    #[arg(required = true)]
-    audio: Vec<PathBuf>,
-    /// The file to write
-    #[arg(long, value_name = "FILE.safetensors")]
-    out: PathBuf,
-    /// `auto` is bfloat16 where the device has it
-    #[arg(long, value_enum, default_value_t = PrecisionName::Auto)]
-    precision: PrecisionName,
-    /// `cpu` or `cuda:0` [default: the GPU if there is one]
-    #[arg(long)]
-    device: Option<DeviceName>,
-}
-
-/// The network, and what to take from it.
-#[derive(clap::Args)]
-pub struct Choice {
-    /// The network
-    #[arg(long, value_enum, ignore_case = true)]
-    extractor: KindName,
-    /// A file, a folder that `transformers` saved, or hf://OWNER/NAME
-    #[arg(long, value_name = "FILE")]
-    weights: PathBuf,
-    /// Cnn14's block (1 to 6) or AST's layer (1 to 12) [default: the last, but block 3 for Cnn14's frames]
-    #[arg(long)]
-    layer: Option<usize>,
-    /// Take the classification head's output as the global embedding
-    #[arg(long)]
-    logits: bool,
-    /// Compute just one of the two embeddings
-    #[arg(long, value_enum)]
-    only: Option<OutputName>,
-    /// The rate at which a TorchScript file takes its waveforms [default: 16000]
-    #[arg(long, value_name = "HZ")]
-    sample_rate: Option<u32>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum KindName {
-    #[value(alias = "cnn14")]
-    Panns,
-    Ast,
-    Torchscript,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum OutputName {
-    Global,
-    Frame,
-}
-
-impl Choice {
-    fn extractor(&self) -> (Extractor, Tap) {
-        let kind = match self.extractor {
-            KindName::Panns => ExtractorKind::Panns,
-            KindName::Ast => ExtractorKind::Ast,
-            KindName::Torchscript => ExtractorKind::Torchscript,
-        };
-        let vector = if self.logits { Vector::Logits } else { Vector::Pooled };
-        (
-            Extractor { kind, weights: self.weights.clone(), sample_rate: self.sample_rate },
-            Tap { layer: self.layer, vector },
-        )
+fn outputs(choice: &Choice) -> &'static [Output] {
+    match choice.only {
+        None => &[Output::Global, Output::Frames],
+        Some(OutputName::Global) => &[Output::Global],
+        Some(OutputName::Frame) => &[Output::Frames],
     }
+}
 
-    fn outputs(&self) -> &'static [Output] {
-        match self.only {
-            None => &[Output::Global, Output::Frames],
-            Some(OutputName::Global) => &[Output::Global],
-            Some(OutputName::Frame) => &[Output::Frames],
-        }
-    }
-
-    pub fn request(&self) -> sedcoord_extractors::Result<Request> {
-        let (extractor, tap) = self.extractor();
-        Request::new(&extractor, tap, self.outputs())
-    }
+pub fn request(choice: &Choice) -> sedcoord_extractors::Result<Request> {
+    let (extractor, tap) = choice.extractor();
+    Request::new(&extractor, tap, outputs(choice))
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let device = compute::start(args.device, None)?;
     let recordings = args.audio.iter().map(|path| Recording::probe(path)).collect::<Result<Vec<_>, _>>()?;
-    let request = args.choice.request()?;
+    let request = request(&args.choice)?;
     if let Ok(out) = args.out.canonicalize() {
         let mut inputs = args.audio.iter().map(PathBuf::as_path).chain([request.file()]);
         let clashes =
@@ -131,7 +59,7 @@ fn write(args: &Args, request: &Request, recordings: &[Recording], device: Devic
         ("path", model.path().into()),
     ];
     let unwritable = || format!("cannot write {}", args.out.display());
-    let outputs = args.choice.outputs().iter().copied().zip(shapes);
+    let outputs = self::outputs(&args.choice).iter().copied().zip(shapes);
     let store =
         Store::create(&args.out, outputs, recordings, notes).with_context(|| BadInput(unwritable()))?;
 

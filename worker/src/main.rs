@@ -17,6 +17,7 @@ mod ranks;
 mod scoring;
 mod tasks;
 mod tensor_file;
+mod trained;
 
 use std::process::ExitCode;
 
@@ -39,10 +40,8 @@ enum Command {
     /// Time the recipe's network on random input
     #[command(subcommand)]
     Bench(bench::Command),
-    /// Write a frozen network's embeddings of audio files
-    Embed(embed::Args),
-    /// Print the events that a trained model finds in audio files
-    Predict(predict::Args),
+    Embed(sedcoord_commands::embed::Args),
+    Predict(sedcoord_commands::predict::Args),
     /// List or prune the cached features and embeddings
     Cache(cache::Args),
     /// Run one rank of a task for the agent

@@ -2,16 +2,15 @@
 
 use std::path::Path;
 
-use sedcoord_data::{Digest, Manifest};
+use sedcoord_data::{Digest, Manifest, Recording, Set};
 use sedcoord_metrics::PostProcess;
 use sedcoord_model::{Crnn, Weights};
+use sedcoord_outputs::model::{CLASSES, EXTRACTOR_DIGEST, FORMAT, ORIGIN, PREFIXES, TUNED};
 use sedcoord_sweep::{Data, Settings};
+use serde_json::{Value, json};
 use tch::{Device, Tensor};
 
-use crate::tensor_file::{Format, Reader, Writer};
-
-const FORMAT: Format = Format { name: "model", version: 1 };
-pub const PREFIXES: [&str; 2] = ["sed_student.", "sed_teacher."];
+use crate::tensor_file::{Reader, Writer};
 
 /// Something of the student's, then the same of the teacher's.
 pub type Both<T> = [T; 2];
@@ -28,14 +27,19 @@ pub struct Notes {
     pub classes: Vec<String>,
     /// Of the weights of the extractor that they were trained with.
     pub extractor_digest: Option<Digest>,
+    pub tuned: Both<Option<PostProcess>>,
 }
 
 impl Notes {
     /// `None` if sedcoord did not write the file.
     pub fn read(path: &Path) -> anyhow::Result<Option<Notes>> {
         let Some(file) = Reader::open_if_ours(path, &FORMAT)? else { return Ok(None) };
-        let extractor_digest = file.note("extractor_digest")?;
-        Ok(Some(Notes { settings: file.note("settings")?, classes: file.note("classes")?, extractor_digest }))
+        Ok(Some(Notes {
+            settings: file.note("settings")?,
+            classes: file.note(CLASSES)?,
+            extractor_digest: file.note(EXTRACTOR_DIGEST)?,
+            tuned: file.note(TUNED)?,
+        }))
     }
 }
 
@@ -52,10 +56,11 @@ impl Model {
         let mut file = Writer::new(&FORMAT);
         // Models get passed around, and the paths of someone's data are nobody else's business. The one path that
         // stays is the extractor's, without which the model cannot be used.
-        file.note("settings", &Settings { data: Data::default(), ..settings.clone() });
-        file.note("classes", &manifest.classes);
-        file.note("extractor_digest", &manifest.extractor.map(|extractor| extractor.digest));
-        file.note("tuned_postprocess", &self.tuned);
+        file.note("settings", &Settings { data: Data::default(), start: None, ..settings.clone() });
+        file.note(CLASSES, &manifest.classes);
+        file.note(EXTRACTOR_DIGEST, &manifest.extractor.map(|extractor| extractor.digest));
+        file.note(TUNED, &self.tuned);
+        file.note(ORIGIN, &origin(manifest));
         add_weights(&mut file, "", network, self.weights.each_ref());
         // They have no effect, but PyTorch's batch norms expect them.
         for (prefix, block) in PREFIXES
@@ -72,11 +77,28 @@ impl Model {
 
     pub fn load(path: &Path, network: &Crnn, device: Device) -> anyhow::Result<Model> {
         let file = Reader::open(path, &FORMAT)?;
-        Ok(Model {
-            weights: read_weights(&file, "", network, device)?,
-            tuned: file.note("tuned_postprocess")?,
-        })
+        Ok(Model { weights: read_weights(&file, "", network, device)?, tuned: file.note(TUNED)? })
     }
+}
+
+/// What a model was made from and by, in counts and digests.
+fn origin(manifest: &Manifest) -> Value {
+    let describe = |set: &Set| {
+        let seconds = set.recordings.iter().map(Recording::seconds).fold(0.0, |sum, seconds| sum + seconds);
+        json!({"clips": set.recordings.len(), "missing_clips": set.missing, "hours": seconds / 3600.0})
+    };
+    let [strong, weak, unlabeled, weak_validation, validation] = manifest.training_sets().map(describe);
+    json!({
+        "sedcoord": env!("CARGO_PKG_VERSION"),
+        "numerics": sedcoord_proto::NUMERICS_VERSION,
+        "libtorch": sedcoord_commands::LIBTORCH_RELEASE,
+        "training_digest": manifest.training_digest(),
+        "start_digest": manifest.start,
+        "sets": {
+            "strong": strong, "weak": weak, "unlabeled": unlabeled,
+            "weak_validation": weak_validation, "validation": validation,
+        },
+    })
 }
 
 pub fn add_weights(file: &mut Writer, prefix: &str, network: &Crnn, weights: Both<&Weights>) {

@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use sedcoord_data::{Recording, Set};
 use sedcoord_metrics::{Clip, Event, FrameScores, PostProcess, Scores, Truth};
+use sedcoord_outputs::for_metrics;
 use sedcoord_proto::NetworkScores;
 use sedcoord_sweep::Settings;
 use serde::Serialize;
@@ -35,12 +36,6 @@ pub fn by_recording<'a>(
     windows
         .map(|windows| values.split_off(..windows * per_window).expect("every window has values"))
         .collect()
-}
-
-/// Takes `[frames][classes]` to the layout that the metrics read.
-pub fn frame_scores(edges: &[f64], values: &[f32], classes: usize) -> sedcoord_metrics::Result<FrameScores> {
-    let of_class = |class| values[class..].iter().step_by(classes).map(|&score| f64::from(score)).collect();
-    FrameScores::from_classes(edges.into(), (0..classes).map(of_class))
 }
 
 /// The post-processing that the settings fix.
@@ -93,7 +88,7 @@ impl<'a> Scorer<'a> {
         let series = stitch(&self.set.recordings, self.settings, classes, strong);
         Ok(series
             .par_iter()
-            .map(|series| frame_scores(&series.edges, &series.values, classes))
+            .map(|series| for_metrics(&series.edges, &series.values, classes))
             .collect::<Result<_, _>>()?)
     }
 

@@ -1,39 +1,26 @@
-//! Safetensors files that say which of our formats, and which version of it, they hold.
+//! Our safetensors files, as libtorch's tensors.
 
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{fs, io};
 
-use anyhow::{Context, bail, ensure};
-use safetensors::tensor::TensorView;
-use safetensors::{Dtype, SafeTensors};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use anyhow::{Context, ensure};
+use safetensors::Dtype;
+pub use sedcoord_outputs::tensors::Format;
+use sedcoord_outputs::tensors::{self, UnknownVersion};
 use tch::{Device, Kind, Tensor};
 
 use crate::failure::JobFailed;
 
-/// A kind of file, and the version of it that this release writes.
-pub struct Format {
-    pub name: &'static str,
-    pub version: u32,
-}
-
 /// Collects a file's contents.
-pub struct Writer {
-    metadata: HashMap<String, String>,
-    tensors: Vec<(String, Dtype, Vec<usize>, Vec<u8>)>,
-}
+pub struct Writer(tensors::Writer);
 
 impl Writer {
     pub fn new(format: &Format) -> Writer {
-        let metadata = [("sedcoord_format", format.name.to_owned()), ("version", format.version.to_string())];
-        Writer { metadata: metadata.map(|(key, value)| (key.to_owned(), value)).into(), tensors: Vec::new() }
+        Writer(tensors::Writer::new(format))
     }
 
-    /// Metadata is text, so `value` is stored as JSON.
-    pub fn note(&mut self, key: &str, value: &impl Serialize) {
-        self.metadata.insert(key.into(), serde_json::to_string(value).expect("metadata is plain data"));
+    pub fn note(&mut self, key: &str, value: &impl serde::Serialize) {
+        self.0.note(key, value);
     }
 
     pub fn add(&mut self, name: String, tensor: &Tensor) {
@@ -45,14 +32,11 @@ impl Writer {
         };
         let mut bytes = vec![0; tensor.numel() * tensor.kind().elt_size_in_bytes()];
         tensor.to(Device::Cpu).copy_data_u8(&mut bytes, tensor.numel());
-        self.tensors.push((name, dtype, tensor.size().iter().map(|&size| size as usize).collect(), bytes));
+        self.0.add_bytes(name, dtype, tensor.size().iter().map(|&size| size as usize).collect(), bytes);
     }
 
     pub fn save(self, path: &Path) -> anyhow::Result<()> {
-        let views = self.tensors.iter().map(|(name, dtype, shape, bytes)| {
-            (name, TensorView::new(*dtype, shape.clone(), bytes).expect("the bytes are the tensor's"))
-        });
-        write_atomically(path, &safetensors::serialize(views, Some(self.metadata))?)
+        write_atomically(path, &self.0.to_bytes()?)
     }
 }
 
@@ -68,11 +52,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
 }
 
 /// A file in memory.
-pub struct Reader {
-    path: PathBuf,
-    bytes: Vec<u8>,
-    metadata: HashMap<String, String>,
-}
+pub struct Reader(tensors::Reader);
 
 impl Reader {
     /// A version that this release does not know is a [`JobFailed`].
@@ -84,29 +64,14 @@ impl Reader {
     /// Like [`Reader::open`], but a file that has none of our formats is `None`.
     pub fn open_if_ours(path: &Path, format: &Format) -> anyhow::Result<Option<Reader>> {
         let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let metadata =
-            SafeTensors::read_metadata(&bytes).ok().and_then(|(_, header)| header.metadata().clone());
-        let reader = Reader { path: path.into(), bytes, metadata: metadata.unwrap_or_default() };
-        let Some(name) = reader.metadata.get("sedcoord_format") else { return Ok(None) };
-        ensure!(name == format.name, "{} is a {name:?} file, not a {} file", path.display(), format.name);
-        let version: u32 = reader.note("version")?;
-        if version != format.version {
-            bail!(JobFailed(format!(
-                "{} has version {version}; this sedcoord reads {}",
-                path.display(),
-                format.version
-            )));
+        match tensors::Reader::if_ours(&path.to_string_lossy(), bytes, format) {
+            Err(error) if error.is::<UnknownVersion>() => Err(JobFailed(error.to_string()).into()),
+            read => Ok(read?.map(Reader)),
         }
-        Ok(Some(reader))
     }
 
-    pub fn note<T: DeserializeOwned>(&self, key: &str) -> anyhow::Result<T> {
-        let text = self
-            .metadata
-            .get(key)
-            .with_context(|| format!("{} lacks the entry {key}", self.path.display()))?;
-        serde_json::from_str(text)
-            .with_context(|| format!("the entry {key} of {} is unreadable", self.path.display()))
+    pub fn note<T: serde::de::DeserializeOwned>(&self, key: &str) -> anyhow::Result<T> {
+        self.0.note(key)
     }
 
     /// Fills each float32 tensor from the stored one called `prefix` and its name.
@@ -115,15 +80,14 @@ impl Reader {
         prefix: &str,
         targets: impl Iterator<Item = (&'a str, Tensor)>,
     ) -> anyhow::Result<()> {
-        let stored = SafeTensors::deserialize(&self.bytes)?;
+        let stored = self.0.tensors()?;
         for (name, mut target) in targets {
             let (name, size) = (format!("{prefix}{name}"), target.size());
-            let view = stored
-                .tensor(&name)
-                .with_context(|| format!("{} lacks the tensor {name}", self.path.display()))?;
+            let view =
+                stored.tensor(&name).with_context(|| format!("{} lacks the tensor {name}", self.0.name))?;
             let fits = view.dtype() == Dtype::F32
                 && view.shape().iter().map(|&size| size as i64).eq(size.iter().copied());
-            ensure!(fits, "{name} in {} is not float32 {size:?}", self.path.display());
+            ensure!(fits, "{name} in {} is not float32 {size:?}", self.0.name);
             target.copy_(&Tensor::from_data_size(view.data(), &size, Kind::Float));
         }
         Ok(())

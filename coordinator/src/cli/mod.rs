@@ -64,10 +64,8 @@ enum Command {
     Score(Box<score::Args>),
     /// Make a labelled data set of generated sounds, in DESED's layout
     Synth(synth::Args),
-    /// Write a frozen network's embeddings of audio files
-    Embed(worker::Arguments),
-    /// Print the events that a trained model finds in audio files
-    Predict(worker::Arguments),
+    Embed(sedcoord_commands::embed::Args),
+    Predict(sedcoord_commands::predict::Args),
 }
 
 /// The option of every command that prints a table.
@@ -121,8 +119,7 @@ pub fn main() -> ExitCode {
         Command::Fetch(args) => with_runtime("warn", fetch::run(args)),
         Command::Score(args) => score::run(*args).map(|()| ExitCode::SUCCESS),
         Command::Synth(args) => synth::run(args),
-        Command::Embed(arguments) => worker::hand_over("embed", arguments),
-        Command::Predict(arguments) => worker::hand_over("predict", arguments),
+        Command::Embed(_) | Command::Predict(_) => worker::hand_over(),
     };
     outcome.unwrap_or_else(|error| {
         note(&format!("error: {error:#}"));

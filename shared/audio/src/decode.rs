@@ -109,6 +109,7 @@ pub struct Decoder {
     planes: Vec<Vec<f32>>,
     /// Samples decoded so far, in each channel.
     frames: u64,
+    max_frames: u64,
 }
 
 impl Decoder {
@@ -143,7 +144,19 @@ impl Decoder {
             container,
             planes: Vec::new(),
             frames: 0,
+            max_frames: MAX_FRAMES,
         })
+    }
+
+    /// The file's own rate, in hertz.
+    pub fn sample_rate(&self) -> u32 {
+        self.sample_rate
+    }
+
+    /// Lifts the limit of length, for a caller that does not keep the samples.
+    #[must_use]
+    pub fn unlimited(self) -> Self {
+        Self { max_frames: u64::MAX, ..self }
     }
 
     /// The mean of the channels, at `sample_rate`.
@@ -197,7 +210,7 @@ impl Decoder {
             return Err(Cause::NotFinite(self.frames + finite as u64));
         }
         self.frames += block.len() as u64;
-        if self.frames > MAX_FRAMES {
+        if self.frames > self.max_frames {
             return Err(Cause::TooLong);
         }
         Ok(Some(block))

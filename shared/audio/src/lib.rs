@@ -7,4 +7,4 @@ mod resample;
 
 pub use decode::{Cause, Decoder, EXTENSIONS, Error, Info, Skim, load, probe, skim};
 pub use mel::MelFrontEnd;
-pub use resample::{resample, resampled_len};
+pub use resample::{Resampler, resample, resampled_len};

@@ -111,6 +111,7 @@ impl<'a> Inspection<'a> {
                 .map(|(name, labelled, clips)| (name.to_owned(), set(clips, labelled)))
                 .collect(),
             extractor: None,
+            start: None,
             warnings: Vec::new(),
         };
         if sources.is_complete {

@@ -30,4 +30,4 @@ pub use manifest::{Digest, Event, ExtractorFacts, Manifest, Recording, Set};
 pub use private::create_private_dir;
 pub use progress::Progress;
 pub use synth::{SynthOptions, synth};
-pub use windows::{FrameScores, Window};
+pub use windows::{FrameScores, Window, window_count};

@@ -8,7 +8,6 @@ use sedcoord_audio::Decoder;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::audio_facts::{self, AudioFacts};
 use crate::{Error, Result};
 
 pub(crate) const VERSION: u32 = 1;
@@ -34,6 +33,9 @@ pub struct Manifest {
     /// Of the trial's extractor, if it has one. Whoever can read its weights fills this in.
     #[serde(default)]
     pub extractor: Option<ExtractorFacts>,
+    /// Of the trial's starting weights, if it has any. Whoever can read them fills this in.
+    #[serde(default)]
+    pub start: Option<Digest>,
     /// What the user should know, although it stops nothing.
     pub warnings: Vec<String>,
 }
@@ -169,10 +171,11 @@ impl Manifest {
         self.training_sets().iter().map(|set| set.missing).sum()
     }
 
-    /// Stands for the classes and for all the audio and labels that training and validation read, wherever
-    /// the files are.
+    /// Stands for the classes and for all the audio and labels that training and validation read, and for the
+    /// starting weights, wherever the files are.
     pub fn training_digest(&self) -> Digest {
-        Digest::of(json!([self.classes, self.training_sets().map(Set::contents)]).to_string().as_bytes())
+        let sets = self.training_sets().map(Set::contents);
+        Digest::of(json!([self.classes, sets, self.start]).to_string().as_bytes())
     }
 
     /// Stands for the classes and for a test set's audio, labels and clip names, wherever the files are.
@@ -191,22 +194,6 @@ impl Set {
 }
 
 impl Recording {
-    /// A file that belongs to no set, and so has no labels.
-    pub fn of_file(path: &Path, name: &str) -> Result<Self> {
-        let AudioFacts { digest, sample_rate, frames, .. } = audio_facts::of_file(path)?;
-        let (name, path) = (name.to_owned(), path.to_owned());
-        Ok(Self {
-            name,
-            path,
-            digest,
-            sample_rate,
-            frames,
-            stated_seconds: None,
-            events: vec![],
-            tags: vec![],
-        })
-    }
-
     /// The duration of the audio.
     pub fn seconds(&self) -> f64 {
         self.frames as f64 / f64::from(self.sample_rate)

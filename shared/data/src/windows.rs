@@ -10,6 +10,11 @@ use crate::{Recording, Result, Set};
 /// A recording may overrun its windows by this part of one, so that a "10 s" clip of 10.005 s is one example.
 const OVERRUN_DIVISOR: usize = 100;
 
+/// How many windows of `window` samples a recording of `samples` makes; at least one.
+pub fn window_count(samples: usize, window: usize) -> usize {
+    samples.saturating_sub(window / OVERRUN_DIVISOR).div_ceil(window).max(1)
+}
+
 /// One example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
@@ -105,8 +110,8 @@ impl Recording {
 
     fn starts(&self, sample_rate: u32, window: usize) -> impl ExactSizeIterator<Item = usize> + use<> {
         let samples = resampled_len(self.frames, self.sample_rate, sample_rate);
-        let count = samples.saturating_sub(window / OVERRUN_DIVISOR).div_ceil(window).max(1);
-        (0..count).map(move |index| (index * window).min(samples.saturating_sub(window)))
+        (0..window_count(samples, window))
+            .map(move |index| (index * window).min(samples.saturating_sub(window)))
     }
 
     /// Joins the `[windows][output frames][classes]` scores of this recording into one series.

@@ -78,6 +78,7 @@ pub(crate) fn settings(table: &DeTable, folder: &data::Folders) -> Result<Settin
     }
     let on_disk = settings.extractors.values_mut().filter(|extractor| extractor.hub_reference().is_none());
     on_disk.for_each(|extractor| data::anchor(&mut extractor.weights, folder));
+    settings.start.iter_mut().for_each(|start| data::anchor(&mut start.weights, folder));
     settings.validate().map_err(|invalid| place(table, &invalid))?;
     let used = settings.embedding.as_ref().map(|embedding| &embedding.extractor);
     settings.extractors.retain(|name, _| Some(name) == used);

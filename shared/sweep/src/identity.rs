@@ -24,7 +24,8 @@ impl Settings {
     /// seed or the model where there is one.
     pub fn reads(&self, kind: TaskKind) -> String {
         let Self { data, features, augment, postprocess, metrics, .. } = self;
-        let model = Model { pooling: Some(self.pooling()), ..self.model.clone() };
+        let signed_input = self.model.signed_input.or(Some(false));
+        let model = Model { pooling: Some(self.pooling()), signed_input, ..self.model.clone() };
         let mut read = match kind {
             TaskKind::Inspect => json!({
                 "data": data,
@@ -59,6 +60,14 @@ impl Settings {
         read["embedding"] = self.embedding_identity();
         if kind == TaskKind::Inspect {
             read["weights"] = json!(self.embedded().map(|(_, extractor)| &extractor.weights));
+        }
+        match (&self.start, kind) {
+            // Inspection checks that the weights fit the network.
+            (Some(start), TaskKind::Inspect) => {
+                read["start"] = json!([start, features, self.model, self.train.epochs == 0]);
+            }
+            (Some(start), TaskKind::Train) => read["start"] = json!({"classes": start.classes}),
+            _ => {}
         }
         read.sort_all_objects();
         read.to_string()

@@ -28,6 +28,7 @@ static SETTINGS: LazyLock<Json> = LazyLock::new(|| {
         layer: None,
         vector: Vector::Pooled
     });
+    tree["start"] = json!(crate::Start::default());
     tree
 });
 

@@ -24,6 +24,7 @@ mod range;
 mod search;
 mod settings;
 mod space;
+mod start;
 mod sweep;
 mod validate;
 mod variant;
@@ -39,5 +40,6 @@ pub use settings::{
     Augment, Features, LrDecay, Median, Metrics, Mixup, Model, Network, Postprocess, Precision, Select,
     SelectMetric, Settings, Train, Tune,
 };
+pub use start::Start;
 pub use sweep::{Sweep, Trial, VariantSearch};
 pub use validate::Invalid;

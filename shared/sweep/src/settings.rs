@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Data, Embedding, Extractor, lists};
+use crate::{Data, Embedding, Extractor, Start, lists};
 
 /// The settings of one trial.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,8 @@ pub struct Settings {
     pub extractors: BTreeMap<String, Extractor>,
     /// The embedding that the CRNN fuses, if any.
     pub embedding: Option<Embedding>,
+    /// A trained model to begin with, in place of random weights.
+    pub start: Option<Start>,
     /// The mean-teacher schedule.
     pub train: Train,
     /// What is done to a batch before the networks see it.
@@ -83,6 +85,8 @@ pub struct Model {
     pub norm_momentum: f64,
     /// Added to the variance in batch norm.
     pub norm_eps: f64,
+    /// Scale each window's features to [-1, 1], as the recipe has since April 2024, and not to [0, 1].
+    pub signed_input: Option<bool>,
 }
 
 impl Default for Model {
@@ -95,6 +99,7 @@ impl Default for Model {
             dropout: 0.5,
             norm_momentum: 0.99,
             norm_eps: 1e-3,
+            signed_input: None,
         }
     }
 }
@@ -103,7 +108,7 @@ impl Default for Model {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Train {
-    /// Epochs in all.
+    /// Epochs in all. With 0, the weights under `start` are only evaluated.
     pub epochs: u32,
     /// Epochs over which the learning rate and the consistency weight ramp up. May be 0, or exceed `epochs`.
     pub warmup_epochs: u32,

@@ -51,6 +51,12 @@ impl Settings {
     /// Checks every value. The settings of a [`Sweep`](crate::Sweep) that was read from a file have passed.
     pub fn validate(&self) -> Result<(), Invalid> {
         self.validate_network()?;
+        require("train.epochs", self.train.epochs > 0 || self.start.is_some(), || {
+            "is 0, which only evaluates a model: name one as `start.weights`".into()
+        })?;
+        require("train.devices", self.train.epochs > 0 || self.train.devices == 1, || {
+            "must be 1 where `train.epochs` is 0, since nothing is trained".into()
+        })?;
         self.validate_data()
     }
 
@@ -136,7 +142,7 @@ impl Settings {
 
     fn validate_training(&self) -> Checked {
         let train = &self.train;
-        within("train.epochs", train.epochs, 1..=100_000)?;
+        within("train.epochs", train.epochs, 0..=100_000)?;
         within("train.warmup_epochs", train.warmup_epochs, 0..=100_000)?;
         within("train.steps_per_epoch", train.steps_per_epoch.unwrap_or(1), 1..=10_000_000)?;
         train.batch.iter().try_for_each(|&share| within("train.batch", share, 0..=4096))?;

@@ -5,4 +5,7 @@ mod checkpoints;
 mod cluster;
 mod embeddings;
 mod jobs;
+mod predict;
 mod ranks;
+mod recipe;
+mod start;

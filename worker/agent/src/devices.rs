@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Stdio;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,35 +10,10 @@ use anyhow::{Context, ensure};
 use sedcoord_proto::{CudaDevice, CudaDevices, Device, device, read_message};
 
 use crate::metering::Metering;
-use crate::{BadOptions, Options, memory};
+use crate::{BadOptions, DeviceName, Options, memory};
 
 /// Loading the CUDA libraries from a cold network disk can take a minute.
 const LISTING_DEADLINE: Duration = Duration::from_secs(300);
-
-/// One entry of `--devices`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum DeviceName {
-    /// A share of the CPU.
-    Cpu,
-    /// A GPU, by its place among those that CUDA shows.
-    Cuda(usize),
-}
-
-impl FromStr for DeviceName {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.trim().to_ascii_lowercase().as_str() {
-            "cpu" => Ok(Self::Cpu),
-            "cuda" => Ok(Self::Cuda(0)),
-            other => other
-                .strip_prefix("cuda:")
-                .and_then(|index| index.parse().ok())
-                .map(Self::Cuda)
-                .ok_or("a device is `cpu` or `cuda:N`"),
-        }
-    }
-}
 
 /// A place where one rank runs at a time.
 #[derive(Debug, Clone)]
@@ -194,7 +168,7 @@ mod tests {
 
     #[test]
     fn names_are_read_as_people_type_them() {
-        assert_eq!([" CPU", "cuda", "CUDA:3"].map(DeviceName::from_str), [Cpu, Cuda(0), Cuda(3)].map(Ok));
+        assert_eq!([" CPU", "cuda", "CUDA:3"].map(str::parse), [Cpu, Cuda(0), Cuda(3)].map(Ok));
         assert!(["gpu", "cuda:", "cuda:-1", ""].iter().all(|text| text.parse::<DeviceName>().is_err()));
     }
 }

@@ -26,10 +26,10 @@ use sedcoord_proto::access::{Access, Token};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-pub use devices::DeviceName;
 pub use meter::{Meter, MeterError};
 pub use options::{BadOptions, Options, cache_dir};
 pub use scratch::{ROOM_RETRY, is_disk_full};
+pub use sedcoord_commands::DeviceName;
 
 /// Works for the coordinator until SIGINT or SIGTERM, or until it is idle if the options say so. Its tasks run
 /// on while the connection is broken.

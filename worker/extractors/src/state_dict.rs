@@ -6,9 +6,10 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use pytorch_reader::{DType, PytorchReader};
+use pytorch_reader::{DType, PickleValue, PytorchReader};
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
+use serde_json::Value;
 use tch::{Kind, Tensor};
 
 use crate::{Error, Result};
@@ -100,6 +101,11 @@ impl StateDict {
         Ok(tensor)
     }
 
+    /// The plain data under a top-level `key` of a file from `torch.save`. Any other object is `null`.
+    pub fn plain_data(&self, key: &str) -> Value {
+        PytorchReader::read_pickle_data(&self.path, Some(key)).map_or(Value::Null, plain)
+    }
+
     /// The one prefix under which the file holds the network that has a tensor called `name`.
     pub(crate) fn only_prefix(&self, name: &str) -> Result<Option<String>> {
         match self.prefixes(name).collect::<Vec<_>>()[..] {
@@ -122,6 +128,18 @@ impl StateDict {
             entry,
             entry.kind.ok_or_else(|| self.refuse(format!("the tensor {name} is not floating-point")))?,
         ))
+    }
+}
+
+fn plain(value: PickleValue) -> Value {
+    match value {
+        PickleValue::Bool(value) => value.into(),
+        PickleValue::Int(value) => value.into(),
+        PickleValue::Float(value) => value.into(),
+        PickleValue::String(value) => value.into(),
+        PickleValue::List(items) => items.into_iter().map(plain).collect(),
+        PickleValue::Dict(entries) => entries.into_iter().map(|(key, value)| (key, plain(value))).collect(),
+        PickleValue::None | PickleValue::Bytes(_) | PickleValue::Unsupported(_) => Value::Null,
     }
 }
 

@@ -9,8 +9,6 @@ use crate::failure::BadInput;
 
 /// The length of the clips that both networks were trained on.
 pub const WINDOW_SECONDS: usize = 10;
-/// A file may overrun its windows by this part of one, so that a "10 s" clip of 10.005 s is one window.
-const OVERRUN_DIVISOR: usize = 100;
 
 pub struct Recording<'a> {
     path: &'a Path,
@@ -33,8 +31,8 @@ impl Recording<'_> {
     /// Each window's first sample. The last window ends with the file, so it may overlap the one before.
     pub fn starts(&self) -> impl ExactSizeIterator<Item = usize> + use<> {
         let (len, window) = (self.info.frames as usize, self.window_len());
-        let count = len.saturating_sub(window / OVERRUN_DIVISOR).div_ceil(window).max(1);
-        (0..count).map(move |index| (index * window).min(len.saturating_sub(window)))
+        (0..sedcoord_data::window_count(len, window))
+            .map(move |index| (index * window).min(len.saturating_sub(window)))
     }
 
     pub fn start_seconds(&self) -> impl Iterator<Item = f64> {

@@ -2,8 +2,8 @@
 
 use anyhow::Context as _;
 use sedcoord_data::Set;
+use sedcoord_outputs::{ClipScores, Detail, SetScores};
 use sedcoord_proto::{EvaluateResult, Phase, artifact};
-use tch::Tensor;
 
 use super::Context;
 use crate::failure::with_room;
@@ -11,9 +11,7 @@ use crate::inference::{Engine, Output};
 use crate::link;
 use crate::model_file::{Both, Model, try_both};
 use crate::scoring::{self, Scorer};
-use crate::tensor_file::{Format, Writer};
-
-const SCORES_FORMAT: Format = Format { name: "scores", version: 1 };
+use crate::tensor_file::write_atomically;
 
 pub fn run(context: &Context, test_set: &str) -> anyhow::Result<EvaluateResult> {
     let (settings, manifest) = (&context.settings, context.manifest()?);
@@ -36,32 +34,28 @@ pub fn run(context: &Context, test_set: &str) -> anyhow::Result<EvaluateResult> 
         return Ok(EvaluateResult { scores: None });
     }
     let scorer = Scorer::new(set, settings, &manifest.classes)?;
-    let reports =
-        try_both(|who| scorer.report(scorer.unfiltered(&outputs[who].strong)?, model.tuned[who].as_ref()))?;
+    let unfiltered = |who: usize| scorer.unfiltered(&outputs[who].strong);
+    let reports = try_both(|who| scorer.report(unfiltered(who)?, model.tuned[who].as_ref()))?;
+    let detail = try_both(|who| Ok(Detail::of_network(&scorer.truth, &scorer.filtered(unfiltered(who)?)?)?))?;
+    write_atomically(&context.output(artifact::DETAIL), &Detail(detail).to_bytes())?;
     Ok(EvaluateResult { scores: Some(scoring::network_scores(reports)) })
 }
 
-/// The unfiltered frames of all clips, end to end.
 fn save_scores(
     context: &Context,
     set: &Set,
     classes: &[String],
     outputs: &Both<Output>,
 ) -> anyhow::Result<()> {
-    let mut file = Writer::new(&SCORES_FORMAT);
-    file.note("classes", &classes);
-    file.note("clips", &set.recordings.iter().map(|recording| &recording.name).collect::<Vec<_>>());
-    let series = outputs
+    let [student, teacher] = outputs
         .each_ref()
         .map(|output| scoring::stitch(&set.recordings, &context.settings, classes.len(), &output.strong));
-    for (name, clips) in ["student", "teacher"].into_iter().zip(&series) {
-        let values: Vec<f32> = clips.iter().flat_map(|clip| &clip.values).copied().collect();
-        file.add(name.into(), &Tensor::from_slice(&values).view([-1, classes.len() as i64]));
-    }
-    let times: Vec<f64> =
-        series[0].iter().flat_map(|clip| clip.edges.windows(2).flatten()).copied().collect();
-    let frames: Vec<i64> = series[0].iter().map(|clip| clip.edges.len() as i64 - 1).collect();
-    file.add("times".into(), &Tensor::from_slice(&times).view([-1, 2]));
-    file.add("frames".into(), &Tensor::from_slice(&frames));
-    file.save(&context.output(artifact::SCORES))
+    let clips =
+        set.recordings.iter().zip(student).zip(teacher).map(|((recording, student), teacher)| ClipScores {
+            name: recording.name.clone(),
+            edges: student.edges,
+            values: [student.values, teacher.values],
+        });
+    let scores = SetScores { classes: classes.into(), clips: clips.collect() };
+    write_atomically(&context.output(artifact::SCORES), &scores.to_bytes()?)
 }

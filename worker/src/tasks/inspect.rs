@@ -25,6 +25,7 @@ pub fn run(context: &Context) -> anyhow::Result<InspectResult> {
             .warnings
             .push(format!("the extractor `{name}` has no `macs` method, so MACs per clip leave it out"));
     }
+    context.inspect_start(&mut manifest)?;
     with_room(|| Ok(manifest.save(&context.output(artifact::MANIFEST))?))?;
     let summary = |set: &Set| TestSetSummary {
         digest: manifest.test_digest(set).to_string(),

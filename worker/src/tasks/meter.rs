@@ -153,7 +153,7 @@ impl System {
         let strong = self.detector.scores(&self.sample)?;
         let clips = strong
             .chunks(strong.len() / self.sample.rows())
-            .map(|clip| scoring::frame_scores(&self.edges, clip, self.classes.len()));
+            .map(|clip| sedcoord_outputs::for_metrics(&self.edges, clip, self.classes.len()));
         for clip in self.median.apply(&self.classes, clips.collect::<Result<_, _>>()?)? {
             black_box(clip.decode(0.5));
         }

@@ -4,6 +4,7 @@ mod cached;
 mod evaluate;
 mod inspect;
 mod meter;
+mod start;
 mod train;
 
 use std::path::{Path, PathBuf};

@@ -29,6 +29,7 @@ pub struct Crnn {
     parameters: Layout,
     statistics: Layout,
     input_size: [i64; 2],
+    signed_input: bool,
 }
 
 /// The sizes that the data and the extractor decide. A number of classes alone stands for a network with no embedding.
@@ -97,7 +98,8 @@ impl Crnn {
             .collect();
         let heads = Heads::new(blocks.len(), model.dropout, 2 * hidden, classes as i64, &mut parameters);
         let input_size = [settings.features.frames() as i64, settings.features.n_mels as i64];
-        Crnn { blocks, fusion, recurrent, heads, parameters, statistics, input_size }
+        let signed_input = model.signed_input == Some(true);
+        Crnn { blocks, fusion, recurrent, heads, parameters, statistics, input_size, signed_input }
     }
 
     /// Untrained weights.
@@ -164,8 +166,9 @@ impl Crnn {
     }
 
     pub(crate) fn forward<'a>(&'a self, input: &Input, pass: &mut Pass<'a>) -> (Prediction, Trace<'a>) {
-        let convolved =
-            self.blocks.iter().fold(input.features.unsqueeze(3), |input, block| block.forward(&input, pass));
+        let features = input.features.unsqueeze(3);
+        let features = if self.signed_input { features * 2.0 - 1.0 } else { features };
+        let convolved = self.blocks.iter().fold(features, |input, block| block.forward(&input, pass));
         pass.record(|grad, _| Some(grad.unsqueeze(2)));
         let frames = match (&self.fusion, &input.embeddings) {
             (Some(fusion), Some(embeddings)) => fusion.forward(&convolved.squeeze_dim(2), embeddings, pass),

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod epochs;
+mod existing;
 mod saving;
 mod validation;
 
@@ -12,7 +13,7 @@ use checkpoint::History;
 use epochs::Epochs;
 use saving::Checkpoints;
 use sedcoord_data::Manifest;
-use sedcoord_model::training::{Examples, Schedule, State, Trainer};
+use sedcoord_model::training::{Examples, Schedule, Trainer};
 use sedcoord_proto::{Losses, TrainResult, artifact};
 use sedcoord_sweep::{Network, Settings};
 use tch::Tensor;
@@ -30,6 +31,9 @@ use crate::tensor_file::write_atomically;
 pub fn run(context: &Context, seed: u64) -> anyhow::Result<Option<TrainResult>> {
     let ranks = Ranks::meet(&context.order, context.device)?;
     let (settings, manifest) = (&context.settings, context.manifest()?);
+    if settings.train.epochs == 0 {
+        return existing::run(context, &manifest).map(Some);
+    }
     // Ranks that share a cache share the making of it, by its locks.
     let (mut engine, cached) = ranks.prepare_together(&context.order, || {
         let engine = Engine::new(settings, context.sizes(&manifest), context.device);
@@ -49,8 +53,10 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<Option<TrainResult>> 
 
     // Made before the ranks agree on where to resume, so that none trains while a signal would still kill another.
     let mut checkpoints = Checkpoints::new(context, &engine, schedule.epoch_steps())?;
-    let (state, mut history) = saving::resume(context, &engine)?
-        .unwrap_or_else(|| (State::start(&engine.network, seed, context.device), History::default()));
+    let (state, mut history) = match saving::resume(context, &engine)? {
+        Some(resumed) => resumed,
+        None => (context.first_state(&manifest, &engine.network, seed)?, History::default()),
+    };
     let (first, total) = (history.epoch(), settings.train.epochs);
     let trainer = Trainer::new(&engine.network, settings, engine.path, state, &examples, &*ranks.collective);
     let mut epochs = Epochs::new(trainer, &examples, ranks, schedule, &history, total);
