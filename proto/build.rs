@@ -9,9 +9,19 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     std::fs::write(format!("{}/descriptors.bin", std::env::var("OUT_DIR")?), descriptors.encode_to_vec())?;
     // Ordered maps encode the same record to the same bytes.
     let mut builder = tonic_prost_build::configure().btree_map(".");
-    for printed in
-        ["StatusReply", "SweepStatus", "RunningTask", "WaitingTasks", "FailedTask", "WorkerStatus", "Losses"]
-    {
+    for printed in [
+        "StatusReply",
+        "SweepStatus",
+        "RunningTask",
+        "WaitingTasks",
+        "FailedTask",
+        "WorkerStatus",
+        "Losses",
+        "Outlook",
+        "WaitingJob",
+        "Changed",
+        "Drained",
+    ] {
         builder = builder.message_attribute(format!(".sedcoord.v1.{printed}"), "#[derive(serde::Serialize)]");
     }
     Ok(builder.compile_fds(descriptors)?)

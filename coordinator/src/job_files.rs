@@ -5,7 +5,8 @@ use sedcoord_proto::task_spec::Kind;
 use sedcoord_proto::{JobFiles, TaskFiles, TaskRecord};
 
 use crate::cluster::Cluster;
-use crate::status::{State, SweepView};
+use crate::planner::JobTasks;
+use crate::status::State;
 
 /// No job has the id that was asked for.
 #[derive(Debug, thiserror::Error)]
@@ -17,20 +18,13 @@ pub struct UnknownJob(String);
 impl Cluster {
     /// Of the job whose id is `id`.
     pub fn job_files(&self, id: &str) -> Result<JobFiles, UnknownJob> {
-        let found = self.plans().iter().find_map(|(sweep, plan)| {
-            let name = id.strip_prefix(sweep.as_str())?.strip_prefix('-')?;
-            Some((plan, plan.jobs().iter().find(|job| plan.job_name(job) == name)?))
-        });
-        let (plan, job) = found.ok_or_else(|| UnknownJob(id.into()))?;
-        let sweep = SweepView::new(plan, self.scheduler());
-        let own = job
-            .tasks
-            .iter()
-            .flat_map(|ids| [&ids.train, &ids.meter].into_iter().chain(ids.evaluations.values()));
-        let ids = [&plan.inspections()[job.trial]].into_iter().chain(own);
+        let (plan, index) = self.find_job(id).ok_or_else(|| UnknownJob(id.into()))?;
+        let job = &plan.jobs()[index];
+        let ids = [plan.inspection(job)].into_iter().chain(job.tasks.iter().flat_map(JobTasks::all));
+        let records = ids.filter_map(|id| self.scheduler().tasks().get(id));
         Ok(JobFiles {
-            tasks: ids.filter_map(|id| sweep.tasks.get(id)).map(task_files).collect(),
-            finished: !matches!(sweep.job_state(job), State::Queued | State::Running),
+            tasks: records.map(|record| task_files(&record)).collect(),
+            finished: !matches!(job.state, State::Queued | State::Running),
         })
     }
 }

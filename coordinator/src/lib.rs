@@ -9,7 +9,6 @@ pub mod cli;
 pub mod cluster;
 pub mod job_files;
 pub mod planner;
-mod records;
 pub mod results;
 pub mod scheduler;
 pub mod score;

@@ -6,16 +6,52 @@ use std::path::Path;
 
 use sedcoord_proto::report::End;
 use sedcoord_proto::{
-    Device, Energy, EnergySource, EvaluateResult, Failure, InspectResult, MeterResult, NetworkScores, Phase,
-    Report, Start, TaskResult, TestSetSummary, TrainResult, command, device, failure, task_result, task_spec,
+    Caller, Device, Energy, EnergySource, EvaluateResult, Failure, InspectResult, MeterResult, NetworkScores,
+    Phase, Report, Start, TaskResult, TestSetSummary, TrainResult, command, device, failure, task_result,
+    task_spec,
 };
 use sedcoord_sweep::{Settings, Sweep};
 use serde_json::{Value, json};
 
 use crate::artifacts::Artifacts;
-use crate::cluster::{Cluster, Records};
+use crate::cluster::Cluster;
 use crate::results::Results;
-use crate::scheduler::Event;
+use crate::scheduler::{Event, Millis};
+use crate::store::Write;
+
+/// A store in memory.
+#[derive(Debug, Clone, Default)]
+pub struct Disk(pub BTreeMap<(&'static str, String), Vec<u8>>);
+
+impl Disk {
+    pub fn commit(&mut self, writes: Vec<Write>) {
+        for Write { table, key, value } in writes {
+            match value {
+                Some(bytes) => self.0.insert((table, key), bytes),
+                None => self.0.remove(&(table, key)),
+            };
+        }
+    }
+
+    pub fn restore(&self, now: Millis) -> Cluster {
+        let records = self.0.iter();
+        Cluster::restore(
+            |visit| records.into_iter().try_for_each(|((table, key), bytes)| visit(table, key, bytes)),
+            now,
+        )
+        .unwrap()
+    }
+}
+
+pub fn user(name: &str) -> Caller {
+    Caller { user: name.into(), force: false }
+}
+
+/// `text` follows the sweep's name and data.
+pub fn sweep(folder: &str, name: &str, text: &str) -> Sweep {
+    let text = format!("name = {name:?}\ndata.root = 'data'\n{text}");
+    Sweep::parse(&text, &Path::new(folder).join("sweep.toml")).unwrap()
+}
 
 pub fn device(name: &str, kind: device::Kind, model: &str) -> Device {
     let source = if kind == device::Kind::Cuda { EnergySource::Nvml } else { EnergySource::Estimated };
@@ -29,7 +65,13 @@ pub fn device(name: &str, kind: device::Kind, model: &str) -> Device {
 }
 
 pub fn joined(worker: &str, devices: Vec<Device>) -> Event {
-    Event::Joined { worker: worker.into(), address: Ipv4Addr::LOCALHOST.into(), devices }
+    Event::Joined {
+        worker: worker.into(),
+        address: Ipv4Addr::LOCALHOST.into(),
+        devices,
+        held: Vec::new(),
+        leaving: false,
+    }
 }
 
 pub fn failure(kind: failure::Kind) -> End {
@@ -61,7 +103,8 @@ pub struct Lab {
     pub weights_digest: String,
     /// By name. `dev_test` is always there.
     pub more_test_digests: BTreeMap<String, String>,
-    stored: Records,
+    pub now: Millis,
+    pub disk: Disk,
 }
 
 impl Lab {
@@ -82,22 +125,26 @@ impl Lab {
     }
 
     pub fn submit_from(&mut self, folder: &str, name: &str, text: &str) {
-        let text = format!("name = {name:?}\ndata.root = 'data'\n{text}");
-        self.cluster.submit(Sweep::parse(&text, &Path::new(folder).join("sweep.toml")).unwrap(), 0);
+        self.act(|cluster, now| cluster.submit(sweep(folder, name, text), &user("ada"), now)).unwrap();
+    }
+
+    /// Does something to the cluster, and then what the shell would.
+    pub fn act<T>(&mut self, action: impl FnOnce(&mut Cluster, Millis) -> T) -> T {
+        let outcome = action(&mut self.cluster, self.now);
         self.collect();
+        outcome
     }
 
     pub fn handle(&mut self, event: Event) {
         if let Event::Lost(lost) = &event {
             self.running.retain(|(worker, _)| worker != lost);
         }
-        self.cluster.handle(event, 0);
-        self.collect();
+        self.act(|cluster, now| cluster.handle(event, now));
     }
 
     /// Goes on from the stored records alone, with no worker.
     pub fn restart(&mut self) {
-        self.cluster = Cluster::restore(self.stored.clone()).unwrap();
+        self.cluster = self.disk.restore(self.now);
         self.running.clear();
     }
 
@@ -132,10 +179,13 @@ impl Lab {
 
     /// As `--json` prints them.
     pub fn results(&self, name: &str) -> Value {
-        json!(Results::of(
-            self.cluster.sweep(name).unwrap(),
-            &Artifacts::in_state(Path::new("/state")).unwrap()
-        ))
+        self.revision(name, None)
+    }
+
+    pub fn revision(&self, name: &str, revision: Option<u32>) -> Value {
+        let (snapshot, artifacts) =
+            (self.cluster.snapshot(name, revision), Artifacts::in_state(Path::new("/state")));
+        json!(Results::streamed(snapshot.unwrap().view(), &artifacts.unwrap()))
     }
 
     fn answer(&self, start: &Start) -> (task_result::Kind, Energy) {
@@ -190,11 +240,7 @@ impl Lab {
     }
 
     fn collect(&mut self) {
-        let Records { sweeps, tasks } = self.cluster.take_changes();
-        self.stored.sweeps.retain(|old| sweeps.iter().all(|new| new.name != old.name));
-        self.stored.tasks.retain(|old| tasks.iter().all(|new| new.asked().id != old.asked().id));
-        self.stored.sweeps.extend(sweeps);
-        self.stored.tasks.extend(tasks);
+        self.disk.commit(self.cluster.take_changes());
         for (worker, command) in self.cluster.effects.commands.drain(..) {
             match command.kind.unwrap() {
                 command::Kind::Start(start) => {

@@ -48,18 +48,6 @@ impl TaskRecord {
     }
 }
 
-impl Task {
-    /// The group whose device model the task must run on.
-    pub fn model_group(&self) -> Option<&str> {
-        self.needs.as_ref()?.model_group.as_deref()
-    }
-
-    /// How many ranks it runs as.
-    pub fn width(&self) -> usize {
-        self.needs.as_ref().map_or(1, |needs| needs.devices.max(1) as usize)
-    }
-}
-
 impl Attempt {
     /// Whether an earlier rank reads the same meter as rank `index`, whose figures would thus count twice.
     pub fn repeats_meter(&self, index: usize) -> bool {

@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 
 use sedcoord_proto::access::{Access, Client, Coordinators, Unreachable, root_cause};
 use sedcoord_proto::{
-    Artifact, JobFiles, JobId, StatusReply, StatusRequest, SubmitRequest, SweepName, SweepStatus,
+    Artifact, Caller, ChangeRequest, Changed, DrainRequest, JobFiles, JobId, ResultsRequest, StatusReply,
+    StatusRequest, SubmitRequest, SweepName, SweepStatus, WorkerStatus,
 };
 use sedcoord_sweep::Sweep;
 use tonic::{Code, Status};
 
+use super::control::Change;
 use super::note;
 use super::progress::Display;
 use crate::BadInput;
@@ -61,21 +63,19 @@ impl Connection {
         Ok(())
     }
 
-    pub async fn submit(&mut self, sweep: &Sweep) -> anyhow::Result<SweepStatus> {
-        let request = SubmitRequest { sweep_json: serde_json::to_string(sweep)? };
+    pub async fn submit(&mut self, sweep: &Sweep, caller: Caller) -> anyhow::Result<SweepStatus> {
+        let request = SubmitRequest { sweep_json: serde_json::to_string(sweep)?, caller: Some(caller) };
         Ok(self.persist(async |client| client.submit(request.clone()).await).await?.into_inner())
     }
 
-    pub async fn status(&mut self, name: Option<String>) -> anyhow::Result<StatusReply> {
-        Ok(self
-            .persist(async |client| client.status(StatusRequest { name: name.clone() }).await)
-            .await?
-            .into_inner())
+    pub async fn status(&mut self, request: &StatusRequest) -> anyhow::Result<StatusReply> {
+        Ok(self.persist(async |client| client.status(request.clone()).await).await?.into_inner())
     }
 
-    pub async fn results(&mut self, name: &str) -> anyhow::Result<Results> {
+    pub async fn results(&mut self, name: &str, revision: Option<u32>) -> anyhow::Result<Results> {
         let fetch = async |client: &mut Client| {
-            let mut chunks = client.results(SweepName { name: name.into() }).await?.into_inner();
+            let mut chunks =
+                client.results(ResultsRequest { name: name.into(), revision }).await?.into_inner();
             let mut json = Vec::new();
             while let Some(chunk) = chunks.message().await? {
                 json.extend(chunk.data);
@@ -83,6 +83,33 @@ impl Connection {
             Ok(json)
         };
         Ok(serde_json::from_slice(&self.persist(fetch).await?)?)
+    }
+
+    pub async fn change(&mut self, change: Change, request: &ChangeRequest) -> anyhow::Result<Changed> {
+        let call = async |client: &mut Client| match change {
+            Change::Cancel => client.cancel(request.clone()).await,
+            Change::Retry => client.retry(request.clone()).await,
+            Change::Delete => client.delete(request.clone()).await,
+        };
+        Ok(self.persist(call).await?.into_inner())
+    }
+
+    pub async fn drain(&mut self, request: &DrainRequest) -> anyhow::Result<Vec<WorkerStatus>> {
+        Ok(self.persist(async |client| client.drain(request.clone()).await).await?.into_inner().workers)
+    }
+
+    /// The sweep's status once its data has been inspected, or at once if no worker is doing that.
+    pub async fn inspection(&mut self, name: &str) -> anyhow::Result<SweepStatus> {
+        let watch = async |client: &mut Client| {
+            let mut statuses = client.watch(SweepName { name: name.into() }).await?.into_inner();
+            while let Some(status) = statuses.message().await? {
+                if status.outlook.is_some() || status.running.is_empty() {
+                    return Ok(status);
+                }
+            }
+            Err(Status::unavailable("it stopped answering"))
+        };
+        self.persist(watch).await
     }
 
     pub async fn files(&mut self, job: &str) -> anyhow::Result<JobFiles> {
@@ -102,8 +129,8 @@ impl Connection {
         Ok(true)
     }
 
-    /// Shows the sweep's progress, and returns its last status. If `no_more_workers` will come, jobs that are
-    /// too wide for those there are make an error once all else has run.
+    /// Shows the sweep's progress, and returns its last status. If `no_more_workers` will come, jobs that
+    /// do not fit those there are make an error once all else has run.
     pub async fn follow(&mut self, name: &str, no_more_workers: bool) -> anyhow::Result<SweepStatus> {
         let mut display = Display::new();
         let mut heard_at = Instant::now();
@@ -116,7 +143,8 @@ impl Connection {
                     if status.finished {
                         return Ok(status);
                     }
-                    let stuck = status.running.is_empty() && status.waiting.iter().all(|lane| lane.too_wide);
+                    let stuck =
+                        status.running.is_empty() && status.waiting.iter().all(|lane| lane.cannot_fit);
                     if let Some(lane) = status.waiting.first().filter(|_| stuck && no_more_workers) {
                         let hint = "--devices lists the slots, such as `cpu,cpu`";
                         return Err(Status::out_of_range(format!(
@@ -150,9 +178,12 @@ fn is_cut_off(status: &Status) -> bool {
 
 fn explain(status: Status) -> anyhow::Error {
     match status.code() {
-        Code::Unauthenticated | Code::NotFound | Code::InvalidArgument | Code::OutOfRange => {
-            BadInput(status.message().into()).into()
-        }
+        Code::Unauthenticated
+        | Code::PermissionDenied
+        | Code::FailedPrecondition
+        | Code::NotFound
+        | Code::InvalidArgument
+        | Code::OutOfRange => BadInput(status.message().into()).into(),
         _ => anyhow::anyhow!("the call to the coordinator failed: {}", root_cause(&status)),
     }
 }

@@ -15,6 +15,7 @@ use super::read::{Source, restore};
 use crate::BadInput;
 use crate::artifacts::{ArtifactError, Artifacts};
 use crate::cluster::Cluster;
+use crate::results::Results;
 
 /// Open one for all the files that a command needs. [`Artifacts::locate`] gives the artifact of a path or URL in
 /// the results.
@@ -25,10 +26,21 @@ pub(super) enum Files {
 
 impl Files {
     pub async fn open(source: &Source) -> anyhow::Result<Self> {
-        Ok(match &source.state {
-            Some(state) => Self::State(restore(state)?.into(), source.artifacts(state)?),
-            None => Self::Coordinator(Connection::open(&source.coordinators).await?.into()),
-        })
+        if let Some(connection) = source.connect().await? {
+            return Ok(Self::Coordinator(connection.into()));
+        }
+        let state = source.state.as_deref().expect("only a state folder can lack a coordinator");
+        Ok(Self::State(restore(state)?.into(), source.artifacts(state)?))
+    }
+
+    /// The results of one of a sweep's revisions, or else of its latest.
+    pub async fn results(&mut self, name: &str, revision: Option<u32>) -> anyhow::Result<Results> {
+        match self {
+            Self::Coordinator(connection) => connection.results(name, revision).await,
+            Self::State(cluster, artifacts) => {
+                Ok(Results::of(cluster.snapshot(name, revision).map_err(BadInput::of)?.view(), artifacts))
+            }
+        }
     }
 
     /// The tasks of the job whose id is `job`, and what each has stored.

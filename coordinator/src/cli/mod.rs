@@ -3,6 +3,7 @@
 mod certs;
 mod check;
 mod client;
+mod control;
 mod emissions;
 mod fetch;
 mod files;
@@ -13,6 +14,8 @@ mod read;
 mod results_table;
 mod run;
 mod serve;
+mod signpost;
+mod status;
 mod status_table;
 mod submit;
 mod synth;
@@ -25,6 +28,7 @@ use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
+use self::control::Change;
 use crate::results::Results;
 use crate::table::printable;
 use crate::{BadInput, score};
@@ -52,7 +56,17 @@ enum Command {
     /// Give a sweep to a running coordinator
     Submit(submit::Args),
     /// Show sweeps, what they are running and what they wait for
-    Status(read::StatusArgs),
+    Status(status::Args),
+    /// Stop a sweep's unfinished jobs, or one job. Results and checkpoints are kept
+    Cancel(control::ChangeArgs),
+    /// Run again what failed, in a sweep or in one job
+    Retry(control::ChangeArgs),
+    /// Forget a finished sweep, and free the results and files that no other sweep uses
+    Delete(control::ChangeArgs),
+    /// List the workers and their devices
+    Workers(control::WorkersArgs),
+    /// Give a worker no new tasks, so that its machine can be taken down
+    Drain(control::DrainArgs),
     /// Print a sweep's scores and energy
     Results(read::ResultsArgs),
     /// Print a sweep's energy by job and phase, as CSV with CodeCarbon's columns
@@ -112,7 +126,12 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => with_runtime("info", serve::run(args)),
         Command::Certs(args) => certs::run(args),
         Command::Submit(args) => with_runtime("warn", submit::run(args)),
-        Command::Status(args) => with_runtime("warn", read::status(args)),
+        Command::Status(args) => with_runtime("warn", status::run(args)),
+        Command::Cancel(args) => with_runtime("warn", control::change(Change::Cancel, args)),
+        Command::Retry(args) => with_runtime("warn", control::change(Change::Retry, args)),
+        Command::Delete(args) => with_runtime("warn", control::change(Change::Delete, args)),
+        Command::Workers(args) => with_runtime("warn", control::workers(args)),
+        Command::Drain(args) => with_runtime("warn", control::drain(args)),
         Command::Results(args) => with_runtime("warn", read::results(args)),
         Command::Emissions(args) => with_runtime("warn", read::emissions(args)),
         Command::Logs(args) => with_runtime("warn", logs::run(args)),

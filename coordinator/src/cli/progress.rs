@@ -7,7 +7,7 @@ use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressStyle};
 use sedcoord_proto::{Phase, RunningTask, SweepStatus};
 
 use super::note;
-use super::status_table::{activity, job_counts};
+use super::status_table::{activity, job_counts, outlook, remaining};
 use crate::table::printable;
 
 const MAX_BARS: usize = 16;
@@ -36,7 +36,6 @@ pub(super) fn of_clips(name: &'static str) -> impl FnMut(u64, u64) + Send {
 pub(super) struct Display {
     bars: MultiProgress,
     sweep_bar: ProgressBar,
-    sweep_pace: Option<Pace>,
     /// By task and attempt.
     tasks: HashMap<(String, u32), TaskLine>,
     said: HashSet<String>,
@@ -75,10 +74,11 @@ impl Display {
         let bars = MultiProgress::new();
         let sweep_bar = bars.add(new_bar());
         let (tasks, said) = Default::default();
-        Self { bars, sweep_bar, sweep_pace: None, tasks, said, busy_at: Instant::now() }
+        Self { bars, sweep_bar, tasks, said, busy_at: Instant::now() }
     }
 
     pub fn show(&mut self, status: &SweepStatus) {
+        outlook(status).into_iter().for_each(|text| self.say_once(text));
         for warning in &status.warnings {
             self.say_once(format!("warning: {warning}"));
         }
@@ -102,7 +102,10 @@ impl Display {
     }
 
     fn show_sweep(&mut self, status: &SweepStatus) {
-        let ended: u64 = ["succeeded", "failed"].iter().filter_map(|state| status.jobs.get(*state)).sum();
+        let ended: u64 = ["succeeded", "failed", "cancelled", "pruned"]
+            .iter()
+            .filter_map(|state| status.jobs.get(*state))
+            .sum();
         let training = || status.running.iter().filter(|task| stage(task) == Phase::Train.name());
         // A job that is being tested has all but finished.
         let running = status.jobs.get("running").copied().unwrap_or(0) as usize;
@@ -110,10 +113,7 @@ impl Display {
             running.saturating_sub(status.running.iter().filter(|task| task.kind == "train").count());
         let done = (ended as f64) + testing as f64 + training().map(fraction).sum::<f64>();
         let done = done / status.jobs.values().sum::<u64>() as f64;
-        if self.sweep_pace.is_none() && training().next().is_some() {
-            self.sweep_pace = Some(Pace::starting_at(done));
-        }
-        let remaining = self.sweep_pace.as_ref().map(|pace| pace.remaining(done)).unwrap_or_default();
+        let remaining = remaining(status).map(|time| format!(", {time} left")).unwrap_or_default();
         let counts = job_counts(status);
         if !self.bars.is_hidden() {
             update(&self.sweep_bar, &status.name, done, &format!("{counts}{remaining}"));

@@ -1,4 +1,4 @@
-//! `coord status`, `coord results` and `coord emissions`, from a coordinator or from a state folder.
+//! `coord results` and `coord emissions`, from a coordinator or from a state folder.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -6,27 +6,19 @@ use std::process::ExitCode;
 use sedcoord_proto::access::Coordinators;
 
 use super::client::Connection;
-use super::{Format, ResultsFormat, emissions, note, print, status_table};
+use super::files::Files;
+use super::signpost::Signpost;
+use super::{ResultsFormat, emissions, note, print};
 use crate::BadInput;
 use crate::artifacts::Artifacts;
-use crate::cluster::{Cluster, Records};
+use crate::cluster::Cluster;
 use crate::results::Results;
 use crate::store::RedbStore;
 
 #[derive(Debug, clap::Args)]
-pub(super) struct StatusArgs {
-    /// The sweep [default: all]
-    name: Option<String>,
-    #[command(flatten)]
-    from: Source,
-    #[command(flatten)]
-    format: Format,
-}
-
-#[derive(Debug, clap::Args)]
 pub(super) struct ResultsArgs {
-    /// The sweep
-    name: String,
+    #[command(flatten)]
+    sweep: Revision,
     #[command(flatten)]
     from: Source,
     #[command(flatten)]
@@ -35,15 +27,24 @@ pub(super) struct ResultsArgs {
 
 #[derive(Debug, clap::Args)]
 pub(super) struct EmissionsArgs {
-    /// The sweep
-    name: String,
+    #[command(flatten)]
+    sweep: Revision,
     #[command(flatten)]
     from: Source,
 }
 
 #[derive(Debug, clap::Args)]
+pub(super) struct Revision {
+    /// The sweep
+    pub name: String,
+    /// An earlier revision of it, from before its file or its data changed [default: the latest]
+    #[arg(long, value_name = "N")]
+    pub revision: Option<u32>,
+}
+
+#[derive(Debug, clap::Args)]
 pub(super) struct Source {
-    /// Read the state folder of a `coord run` that has ended, instead of asking a coordinator
+    /// The state folder of a `coord run`, running or ended, or of a stopped `coord serve`
     #[arg(long, value_name = "DIR")]
     pub state: Option<PathBuf>,
     /// With --state: where `coord serve --artifacts` kept the files
@@ -53,23 +54,14 @@ pub(super) struct Source {
     pub coordinators: Coordinators,
 }
 
-pub(super) async fn status(StatusArgs { name, from, format }: StatusArgs) -> anyhow::Result<ExitCode> {
-    let status = match &from.state {
-        Some(state) => restore(state)?.status(name.as_deref()).map_err(BadInput::of)?,
-        None => Connection::open(&from.coordinators).await?.status(name).await?,
-    };
-    format.print(&status, status_table::render)?;
+pub(super) async fn results(ResultsArgs { sweep, from, format }: ResultsArgs) -> anyhow::Result<ExitCode> {
+    format.print(&from.results(&sweep).await?)?;
     Ok(ExitCode::SUCCESS)
 }
 
-pub(super) async fn results(ResultsArgs { name, from, format }: ResultsArgs) -> anyhow::Result<ExitCode> {
-    format.print(&from.results(&name).await?)?;
-    Ok(ExitCode::SUCCESS)
-}
-
-pub(super) async fn emissions(EmissionsArgs { name, from }: EmissionsArgs) -> anyhow::Result<ExitCode> {
-    match emissions::render(&from.results(&name).await?)? {
-        file if file.is_empty() => note(&format!("no job of {name} has run yet")),
+pub(super) async fn emissions(EmissionsArgs { sweep, from }: EmissionsArgs) -> anyhow::Result<ExitCode> {
+    match emissions::render(&from.results(&sweep).await?)? {
+        file if file.is_empty() => note(&format!("no job of {} has run yet", sweep.name)),
         file => print(&file)?,
     }
     Ok(ExitCode::SUCCESS)
@@ -80,14 +72,29 @@ impl Source {
         Artifacts::open(self.artifacts.as_deref(), state)
     }
 
-    async fn results(&self, name: &str) -> anyhow::Result<Results> {
-        let Some(state) = &self.state else {
-            return Connection::open(&self.coordinators).await?.results(name).await;
-        };
-        Ok(Results::of(restore(state)?.sweep(name).map_err(BadInput::of)?, &self.artifacts(state)?))
+    /// `None` for a state folder that no `coord run` is using.
+    pub async fn connect(&self) -> anyhow::Result<Option<Connection>> {
+        match self.state.as_deref().map(Signpost::read).transpose()? {
+            None => Connection::open(&self.coordinators).await.map(Some),
+            Some(Some(access)) => Connection::with(&access).await.map(Some),
+            Some(None) => Ok(None),
+        }
+    }
+
+    /// For the commands that need a running coordinator.
+    pub async fn running(&self) -> anyhow::Result<Connection> {
+        let idle = "no `coord run` is using that state folder; for a `coord serve`, leave out --state";
+        Ok(self.connect().await?.ok_or_else(|| BadInput(idle.into()))?)
+    }
+
+    async fn results(&self, Revision { name, revision }: &Revision) -> anyhow::Result<Results> {
+        Files::open(self).await?.results(name, *revision).await
     }
 }
 
+/// Nothing runs in it, whatever was running when its coordinator stopped.
 pub(super) fn restore(state: &Path) -> anyhow::Result<Cluster> {
-    Cluster::restore(Records::load(|visit| RedbStore::read(state, visit))?)
+    let mut cluster = Cluster::restore(|visit| RedbStore::read(state, visit), 0)?;
+    cluster.pause(|_| true, 0);
+    Ok(cluster)
 }

@@ -116,6 +116,9 @@ fn notes(results: &Results) -> Vec<String> {
     let mut notes = vec![format!(
         "Ranked on validation data ({ranked_by}). Scores are means over seeds. EW-PSDS = PSDS × Baseline/this."
     )];
+    if results.revision > 1 {
+        notes.push(format!("This is revision {}; --revision gives the earlier ones.", results.revision));
+    }
     if !results.extraction_joules.is_empty() {
         let joules = energy_by_source(&results.extraction_joules);
         notes.push(format!(

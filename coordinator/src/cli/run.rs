@@ -6,18 +6,22 @@ use std::process::{ExitCode, Stdio};
 use std::time::Duration;
 
 use anyhow::Context;
+use sedcoord_proto::Caller;
 use sedcoord_proto::access::{Access, TOKEN_VARIABLE, Token};
 use sedcoord_sweep::Sweep;
 use tokio::process::{Child, Command};
 
 use super::client::Connection;
+use super::signpost::Signpost;
 use super::worker::{self, WORKER};
-use super::{BAD_INPUT, ResultsFormat, interruption, note, serve, submit};
+use super::{BAD_INPUT, ResultsFormat, control, interruption, note, serve, submit};
 use crate::BadInput;
 use crate::server::{Config, Server, token};
 
 /// Longer than the worker gives its tasks to stop.
 const WORKER_EXIT_DEADLINE: Duration = Duration::from_secs(30);
+/// The run ends with its only worker, and there is no other to give that one's tasks to.
+const LEASE: Duration = Duration::from_secs(3600);
 /// What a shell reports for a command that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
 
@@ -62,6 +66,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         token: Token::new(&secret)?,
         // What an earlier run left unfinished is taken up only if this file still wants it.
         resume: false,
+        lease: LEASE,
     })
     .await?;
     note(&format!("state: {}", state.display()));
@@ -70,13 +75,15 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 
     let address = server.address.to_string();
+    let signpost = Signpost::put_up(&state, &address, &secret).context("cannot write to the state folder")?;
     let mut worker = start_worker(&args, &address, &secret)?;
     // The worker exits when this closes, however this process ends.
     let lifeline = worker.stdin.take();
     let work = async {
         let access = Access::new(&[address], Token::new(&secret)?, &Default::default())?;
         let mut connection = Connection::with(&access).await?;
-        connection.submit(&sweep).await?;
+        // The state folder is private, so whoever can open it may change what is in it.
+        connection.submit(&sweep, Caller { user: control::login_name(), force: true }).await?;
         let status = connection.follow(&sweep.name, true).await?;
         submit::print_outcome(&mut connection, &status, args.format).await
     };
@@ -98,7 +105,10 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if tokio::time::timeout(WORKER_EXIT_DEADLINE, worker.wait()).await.is_err() {
         worker.kill().await?;
     }
-    server.stop().await.and(outcome)
+    // Readers that find no signpost open the store, so it must be closed first.
+    let stopped = server.stop().await;
+    drop(signpost);
+    stopped.and(outcome)
 }
 
 fn start_worker(args: &Args, address: &str, secret: &str) -> anyhow::Result<Child> {

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sedcoord_proto::access::DEFAULT_ADDRESS;
@@ -28,6 +29,10 @@ pub(super) struct Args {
     /// Where models, checkpoints and logs go: a folder, or s3://BUCKET/PREFIX [default: artifacts in the state folder]
     #[arg(long, env = "SEDCOORD_ARTIFACTS", value_name = "URL")]
     artifacts: Option<String>,
+    /// How long a worker may be without a connection before its tasks go to others
+    #[arg(long, env = "SEDCOORD_LEASE_SECONDS", value_name = "N", default_value_t = 30)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    lease_seconds: u64,
     /// Speak TLS on loopback too
     #[arg(long)]
     tls: bool,
@@ -62,6 +67,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         metrics_listen: Some(args.metrics_listen),
         token,
         resume: true,
+        lease: Duration::from_secs(args.lease_seconds),
     };
     let mut server = Server::start(config.clone()).await?;
     if config.etcd.is_none() {

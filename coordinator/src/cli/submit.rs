@@ -2,18 +2,24 @@
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use sedcoord_proto::SweepStatus;
 use sedcoord_proto::access::Coordinators;
 use sedcoord_sweep::Sweep;
 
 use super::client::Connection;
-use super::{BAD_INPUT, ResultsFormat, results_table};
+use super::control::Identity;
+use super::{BAD_INPUT, ResultsFormat, results_table, status_table};
 use crate::BadInput;
 use crate::artifacts::Artifacts;
 use crate::cluster::Cluster;
 use crate::results::Results;
 use crate::status::State;
+use crate::table::printable;
+
+/// How long a sweep that is submitted again is watched, to say what is new in it.
+const WAIT_FOR_INSPECTION: Duration = Duration::from_secs(10);
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -27,6 +33,8 @@ pub(super) struct Args {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
+    identity: Identity,
+    #[command(flatten)]
     coordinators: Coordinators,
     #[command(flatten)]
     format: ResultsFormat,
@@ -37,22 +45,36 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let name = sweep.name.clone();
     if args.dry_run {
         let mut cluster = Cluster::default();
-        cluster.submit(sweep, 0);
+        cluster.submit(sweep, &args.identity.caller(), 0)?;
         let results = Results::of(cluster.sweep(&name)?, &Artifacts::in_state(Path::new("."))?);
         args.format.plain.print(&results, results_table::planned)?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut connection = Connection::open(&args.coordinators).await?;
-    let status = connection.submit(&sweep).await?;
+    let mut status = connection.submit(&sweep, args.identity.caller()).await?;
     if args.wait {
         let status = connection.follow(&name, false).await?;
         return print_outcome(&mut connection, &status, args.format).await;
     }
+    if status.revision > 1 {
+        let inspected = tokio::time::timeout(WAIT_FOR_INSPECTION, connection.inspection(&name)).await;
+        status = inspected.ok().transpose()?.unwrap_or(status);
+    }
+    args.format.plain.print(&status, submitted)?;
+    Ok(if status.bad_input { BAD_INPUT.into() } else { ExitCode::SUCCESS })
+}
+
+fn submitted(status: &SweepStatus) -> String {
     let jobs = results_table::count(status.jobs.values().sum::<u64>() as usize, "job");
-    args.format
-        .plain
-        .print(&status, |_| format!("Submitted {name}: {jobs}. `coord status` shows how it is doing."))?;
-    Ok(ExitCode::SUCCESS)
+    let next = match (status_table::outlook(status), status.failed.first()) {
+        (Some(outlook), _) => outlook,
+        (None, Some(failed)) => format!("{} failed: {}", failed.label, failed.message),
+        (None, None) if status.revision > 1 => {
+            "Once its data has been inspected, `coord status` says what is new.".into()
+        }
+        (None, None) => "`coord status` shows how it is doing.".into(),
+    };
+    printable(&format!("Submitted {}: {jobs}. {next}", status.name))
 }
 
 /// Prints a finished sweep's results, and gives the exit status that they call for.
@@ -61,7 +83,7 @@ pub(super) async fn print_outcome(
     status: &SweepStatus,
     format: ResultsFormat,
 ) -> anyhow::Result<ExitCode> {
-    let results = connection.results(&status.name).await?;
+    let results = connection.results(&status.name, None).await?;
     // Following it has shown the cause, and a table would be empty.
     if format.plain.json || !status.bad_input {
         format.print(&results)?;

@@ -1,29 +1,40 @@
 //! Says which tasks a sweep wants, given those that have finished. It is pure.
 //!
 //! A task's identity is a digest of what decides its result, so work that was done before, by this sweep or
-//! another, is found instead of being done again.
+//! another, is found instead of being done again. A plan keeps each job's state up to date as its tasks change, so
+//! no question about a sweep's progress has to look at every job.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-
-use sedcoord_proto::artifact::{MANIFEST, MODEL};
-use sedcoord_proto::task_record::State;
-use sedcoord_proto::task_spec::Kind;
-use sedcoord_proto::{
-    EvaluateSpec, Input, InspectResult, InspectSpec, MeterSpec, Needs, SweepRecord, Task, TaskSpec, TrainSpec,
-};
-use sedcoord_sweep::{Sweep, TaskKind, Trial};
-use serde_json::json;
-
-use crate::scheduler::Tasks;
-
+mod changes;
+mod identity;
+mod orders;
+mod outlook;
+mod progress;
 #[cfg(test)]
 mod tests;
 
-/// Short tasks that complete a job go before the next training run.
-const FOLLOW_UP_PRIORITY: u32 = 1;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::Context;
+use sedcoord_proto::stop::Reason;
+use sedcoord_proto::{InspectResult, PlanChange, SweepRecord};
+use sedcoord_sweep::{Sweep, Trial};
+
+use crate::scheduler::{TaskId, Terms};
+use crate::status::State;
+pub use progress::Pace;
+
+/// What is stored of one submission.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Submission {
+    /// As it was submitted.
+    pub record: SweepRecord,
+    /// What has been done to it since, in order.
+    pub changes: Vec<PlanChange>,
+}
 
 /// A trial with one seed.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Job {
     /// Its trial's index in the sweep.
     pub trial: usize,
@@ -31,102 +42,142 @@ pub struct Job {
     pub seed: u64,
     /// Known once the data has been inspected.
     pub tasks: Option<JobTasks>,
+    /// Where it stands.
+    pub state: State,
+    /// Why it was stopped before it had finished.
+    pub stopped: Option<Reason>,
+    /// What training reached on validation data. A stopped job has none.
+    pub objective: Option<f64>,
 }
 
 /// The identities of the tasks that make up a job.
-#[derive(Debug)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JobTasks {
     /// Trains the model.
-    pub train: String,
+    pub train: TaskId,
     /// Shared by the jobs of one architecture.
-    pub meter: String,
-    /// By test set.
-    pub evaluations: BTreeMap<String, String>,
+    pub meter: TaskId,
+    /// One for each test set, in the order of their names.
+    pub evaluations: Box<[TaskId]>,
+}
+
+impl JobTasks {
+    /// Training, metering and then the evaluations.
+    pub fn all(&self) -> impl Iterator<Item = &TaskId> + Clone {
+        [&self.train, &self.meter].into_iter().chain(&self.evaluations)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Inspect,
+    Train,
+    Evaluate,
+    Meter,
+}
+
+/// A task that the plan needs and that has not succeeded.
+#[derive(Debug, Clone)]
+struct Watch {
+    role: Role,
+    /// Those that need it; at least one.
+    jobs: Vec<u32>,
+}
+
+#[derive(Debug, Clone)]
+struct TrialTasks {
+    /// Trials with the same data settings share one.
+    inspection: TaskId,
+    train_terms: Arc<Terms>,
+    evaluate_terms: Arc<Terms>,
+}
+
+/// What the plan's caller has yet to act on.
+#[derive(Debug, Clone, Default)]
+pub struct News {
+    /// Tasks that the plan has begun or ceased to want.
+    pub tasks: Vec<TaskId>,
+    /// The data has just passed inspection, and [`Plan::follow`] is due.
+    pub inspected: bool,
+    /// The submission's record has changed.
+    pub record: bool,
+    /// How many changes have been added to the submission.
+    pub changes: usize,
 }
 
 /// One submission of a sweep, and how far it has come.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Plan {
-    record: SweepRecord,
+    submission: Submission,
     sweep: Sweep,
+    trials: Vec<TrialTasks>,
     jobs: Vec<Job>,
-    /// For each trial. Trials with the same data settings share one.
-    inspections: Vec<String>,
-    /// For each trial, so that its many tasks do not each serialise them.
-    settings_json: Vec<String>,
-    jobs_by_train: HashMap<String, Vec<usize>>,
-    asked: HashSet<String>,
-    /// Asked for, and not settled.
-    open: BTreeSet<String>,
+    counts: [u64; State::ALL.len()],
+    /// What the inspections that have passed found.
+    found: BTreeMap<TaskId, Arc<InspectResult>>,
+    inspect_terms: Arc<Terms>,
+    meter_terms: Arc<Terms>,
+    watched: HashMap<TaskId, Watch>,
+    /// The watched tasks that have failed. They stay watched, since they may be tried again.
+    failed: BTreeSet<TaskId>,
+    /// Withdrawn tasks whose attempts have yet to end.
+    stopping: HashSet<TaskId>,
+    /// A user has cancelled some of its jobs.
+    cancelled: bool,
+    halted: bool,
+    paused: bool,
+    pace: Pace,
+    successes: u64,
+    news: News,
 }
 
 impl Plan {
-    /// `sweep` is what `record` holds.
+    /// `sweep` is what `record` holds. The plan wants nothing until [`Plan::begin`].
     pub fn new(record: SweepRecord, sweep: Sweep) -> Self {
-        let trials = 0..sweep.trials().len();
-        let jobs =
-            trials.flat_map(|trial| sweep.seeds.iter().map(move |&seed| Job { trial, seed, tasks: None }));
-        // Files may change between submissions, so each submission inspects them anew.
-        let inspection = |trial: &Trial| {
-            digest(json!(["inspect", record.submission, trial.settings.reads(TaskKind::Inspect)]))
-        };
-        Self {
-            jobs: jobs.collect(),
-            inspections: sweep.trials().iter().map(inspection).collect(),
-            settings_json: sweep.trials().iter().map(|trial| json!(trial.settings).to_string()).collect(),
-            record,
+        let mut plan = Self {
+            submission: Submission { record, changes: Vec::new() },
+            trials: Vec::with_capacity(sweep.trials().len()),
+            jobs: Vec::with_capacity(sweep.trials().len() * sweep.seeds.len()),
             sweep,
-            jobs_by_train: HashMap::new(),
-            asked: HashSet::new(),
-            open: BTreeSet::new(),
-        }
+            counts: Default::default(),
+            found: BTreeMap::new(),
+            inspect_terms: Arc::default(),
+            meter_terms: Arc::default(),
+            watched: HashMap::new(),
+            failed: BTreeSet::new(),
+            stopping: HashSet::new(),
+            cancelled: false,
+            halted: false,
+            paused: false,
+            pace: Pace::default(),
+            successes: 0,
+            news: News::default(),
+        };
+        plan.set_sweep_terms();
+        (0..plan.sweep.trials().len()).for_each(|trial| plan.add_jobs(trial));
+        plan
     }
 
-    /// The first tasks: an inspection of each distinct data setting.
-    pub fn begin(&mut self) -> Vec<Task> {
-        let inspect = |(index, (trial, id)): (usize, (&Trial, &String))| Task {
-            needs: Some(Needs { host_only: true, ..Needs::default() }),
-            ..self.task(id, format!("inspect {}", trial.variant), index, Kind::Inspect(InspectSpec {}))
-        };
-        let tasks = self.sweep.trials().iter().zip(&self.inspections).enumerate().map(inspect).collect();
-        self.ask(tasks)
-    }
-
-    /// The tasks that are wanted because task `id` has settled. `is_stranded` says whether a group's device
-    /// model has left the cluster.
-    pub fn after(&mut self, id: &str, tasks: &Tasks, is_stranded: impl Fn(&str) -> bool) -> Vec<Task> {
-        // Another sweep may have revived the task since it failed.
-        if !self.asked.contains(id) || !matches!(tasks[id].state(), State::Succeeded | State::Failed) {
-            return Vec::new();
-        }
-        self.open.remove(id);
-        let wanted = if self.is_inspected() {
-            let trained = self.jobs_by_train.get(id).filter(|_| tasks[id].trained().is_some());
-            trained.into_iter().flatten().flat_map(|&job| self.evaluations(&self.jobs[job])).collect()
-        } else if self.open.is_empty() && self.inspections.iter().all(|id| tasks[id].inspected().is_some()) {
-            self.identify_jobs(tasks);
-            let readings =
-                || self.jobs.iter().flat_map(|job| &job.tasks).map(|job| tasks.get(&job.meter)?.metered());
-            // The device may have a working meter by now, and be free of other processes.
-            let is_spoilt =
-                readings().flatten().any(|reading| reading.disturbed || reading.joules_per_clip.is_none());
-            if is_spoilt || is_stranded(&self.meter_group()) && readings().any(|reading| reading.is_none()) {
-                self.record.meter_round += 1;
-                self.identify_jobs(tasks);
-            }
-            self.jobs.iter().flat_map(|job| self.first_tasks(job)).collect()
-        } else {
-            Vec::new()
-        };
-        self.ask(wanted)
+    /// Like [`Plan::new`], with the trials that were added and the jobs that were stopped.
+    pub fn restore(Submission { record, changes }: Submission) -> anyhow::Result<Self> {
+        let unreadable = format!("cannot read the stored sweep {:?}", record.name);
+        let sweep = serde_json::from_str(&record.sweep_json).context(unreadable.clone())?;
+        let mut plan = Self::new(record, sweep);
+        changes.into_iter().try_for_each(|change| plan.replay(change)).context(unreadable)?;
+        Ok(plan)
     }
 
     /// What is stored of it.
-    pub fn record(&self) -> &SweepRecord {
-        &self.record
+    pub fn submission(&self) -> &Submission {
+        &self.submission
     }
 
-    /// The sweep as submitted.
+    /// The part of that which was submitted.
+    pub fn record(&self) -> &SweepRecord {
+        &self.submission.record
+    }
+
+    /// The sweep as submitted, with the trials that have been added.
     pub fn sweep(&self) -> &Sweep {
         &self.sweep
     }
@@ -138,8 +189,23 @@ impl Plan {
 
     /// The jobs of the trial at `index`.
     pub fn jobs_of(&self, index: usize) -> &[Job] {
+        &self.jobs[self.job_range(index)]
+    }
+
+    /// The indexes of those jobs.
+    pub fn job_range(&self, trial: usize) -> std::ops::Range<usize> {
         let seeds = self.sweep.seeds.len();
-        &self.jobs[index * seeds..][..seeds]
+        trial * seeds..(trial + 1) * seeds
+    }
+
+    /// How many jobs are in each state.
+    pub fn job_counts(&self) -> impl Iterator<Item = (State, u64)> {
+        State::ALL.into_iter().zip(self.counts)
+    }
+
+    /// How many jobs are in `state`.
+    pub fn count(&self, state: State) -> u64 {
+        self.counts[state as usize]
     }
 
     /// The job's trial.
@@ -153,111 +219,95 @@ impl Plan {
         format!("{}-t{}-s{}", trial.variant, trial.number, job.seed)
     }
 
-    /// Each trial's inspect task.
-    pub fn inspections(&self) -> &[String] {
-        &self.inspections
+    /// The sweep's name and the job's.
+    pub fn job_id(&self, job: &Job) -> String {
+        format!("{}-{}", self.record().name, self.job_name(job))
     }
 
-    /// What inspection found in the job's data.
-    pub fn inspected<'a>(&self, job: &Job, tasks: &'a Tasks) -> Option<&'a InspectResult> {
-        tasks.get(&self.inspections[job.trial])?.inspected()
+    /// The index of the job with this [`Plan::job_id`].
+    pub fn find_job(&self, id: &str) -> Option<usize> {
+        let name = id.strip_prefix(&self.record().name)?.strip_prefix('-')?;
+        let (trial, seed) = name.rsplit_once("-s")?;
+        let (variant, number) = trial.rsplit_once("-t")?;
+        let (number, seed): (u32, u64) = (number.parse().ok()?, seed.parse().ok()?);
+        let trial = self.sweep.trials().iter().position(|t| t.number == number && t.variant == variant)?;
+        self.job_range(trial).find(|job| self.jobs[*job].seed == seed)
     }
 
-    /// Whether every inspection has passed.
+    /// The inspect task of the job's trial.
+    pub fn inspection(&self, job: &Job) -> &TaskId {
+        &self.trials[job.trial].inspection
+    }
+
+    /// What it found.
+    pub fn inspected(&self, job: &Job) -> Option<&InspectResult> {
+        self.found.get(self.inspection(job)).map(|found| &**found)
+    }
+
+    /// What every inspection that has passed found.
+    pub fn findings(&self) -> impl Iterator<Item = &InspectResult> {
+        self.found.values().map(|found| &**found)
+    }
+
+    /// The job's evaluate tasks, each with its test set.
+    pub fn evaluations<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = (&'a String, &'a TaskId)> {
+        let sets = self.inspected(job).into_iter().flat_map(|found| found.tests.keys());
+        sets.zip(job.tasks.iter().flat_map(|ids| &ids.evaluations))
+    }
+
+    /// Every task that it is known to consist of, some of them several times.
+    pub fn task_ids(&self) -> impl Iterator<Item = &TaskId> {
+        let of_jobs = self.jobs.iter().flat_map(|job| &job.tasks).flat_map(JobTasks::all);
+        self.trials.iter().map(|trial| &trial.inspection).chain(of_jobs)
+    }
+
+    /// Whether the data has passed inspection. Nothing trains before.
     pub fn is_inspected(&self) -> bool {
-        !self.jobs_by_train.is_empty()
+        self.record().outlook.is_some()
     }
 
-    /// The tasks that the sweep is waiting for. It has finished when there are none.
-    pub fn open(&self) -> &BTreeSet<String> {
-        &self.open
+    /// Whether it has nothing left to run.
+    pub fn is_finished(&self) -> bool {
+        self.watched.len() == self.failed.len() && self.stopping.is_empty()
     }
 
-    fn identify_jobs(&mut self, tasks: &Tasks) {
-        let (numerics, group) = (self.record.numerics_version, self.meter_group());
-        self.jobs_by_train.clear();
-        let mut jobs = self.jobs.iter_mut().enumerate();
-        for (trial, inspection) in self.sweep.trials().iter().zip(&self.inspections) {
-            let data = tasks[inspection].inspected().expect("every inspection has passed");
-            let [trains, evaluates, meters] =
-                [TaskKind::Train, TaskKind::Evaluate, TaskKind::Meter].map(|kind| trial.settings.reads(kind));
-            let weights = &data.weights_digest;
-            let meter = digest(json!(["meter", numerics, meters, weights, data.classes.len(), group]));
-            for (index, job) in jobs.by_ref().take(self.sweep.seeds.len()) {
-                let train =
-                    digest(json!(["train", numerics, trains, weights, data.training_digest, job.seed]));
-                let evaluation = |set: &str| digest(json!(["evaluate", train, evaluates, set]));
-                let evaluations =
-                    data.tests.iter().map(|(name, set)| (name.clone(), evaluation(&set.digest)));
-                let evaluations = evaluations.collect();
-                self.jobs_by_train.entry(train.clone()).or_default().push(index);
-                job.tasks = Some(JobTasks { train, meter: meter.clone(), evaluations });
-            }
-        }
+    /// Whether it needs no task at all, not even a failed one.
+    pub fn is_dormant(&self) -> bool {
+        self.paused || self.watched.is_empty()
     }
 
-    /// A ratio is comparable only with others from the same device model, so sweeps share no meter tasks.
-    fn meter_group(&self) -> String {
-        format!("{} {}", self.record.name, self.record.meter_round)
+    /// Whether the task is one that it needs, or one that it has stopped and that has yet to end.
+    pub fn is_waiting_for(&self, id: &str) -> bool {
+        self.watched.contains_key(id) || self.stopping.contains(id)
     }
 
-    fn first_tasks(&self, job: &Job) -> [Task; 2] {
-        let (ids, trial) = (job.tasks.as_ref().expect("the jobs are identified"), self.trial(job));
-        let train = Kind::Train(TrainSpec { seed: job.seed });
-        let meter_label = format!("meter {}-t{}", trial.variant, trial.number);
-        [
-            Task {
-                inputs: vec![self.manifest(job)],
-                needs: Some(Needs { model_group: Some(self.meter_group()), ..Needs::default() }),
-                priority: FOLLOW_UP_PRIORITY,
-                ..self.task(&ids.meter, meter_label, job.trial, Kind::Meter(MeterSpec {}))
-            },
-            Task {
-                inputs: vec![self.manifest(job)],
-                needs: Some(Needs { devices: trial.settings.train.devices, ..Needs::default() }),
-                ..self.task(&ids.train, format!("train {}", self.job_name(job)), job.trial, train)
-            },
-        ]
+    /// Its tasks that have failed for good.
+    pub fn failed_tasks(&self) -> impl Iterator<Item = &TaskId> {
+        self.failed.iter()
     }
 
-    fn evaluations(&self, job: &Job) -> Vec<Task> {
-        let ids = job.tasks.as_ref().expect("the jobs are identified");
-        let evaluate = |(set, id): (&String, &String)| {
-            let label = format!("evaluate {} on {set}", self.job_name(job));
-            Task {
-                inputs: vec![self.manifest(job), Input { task: ids.train.clone(), name: MODEL.into() }],
-                priority: FOLLOW_UP_PRIORITY,
-                ..self.task(id, label, job.trial, Kind::Evaluate(EvaluateSpec { test_set: set.clone() }))
-            }
-        };
-        ids.evaluations.iter().map(evaluate).collect()
+    /// Whether a user has cancelled any of its jobs.
+    pub fn was_cancelled(&self) -> bool {
+        self.cancelled
     }
 
-    fn manifest(&self, job: &Job) -> Input {
-        Input { task: self.inspections[job.trial].clone(), name: MANIFEST.into() }
+    /// Whether it was stopped as a whole or set aside, so that no trial may be added.
+    pub fn is_halted(&self) -> bool {
+        self.halted || self.paused
     }
 
-    fn task(&self, id: &str, label: String, trial: usize, kind: Kind) -> Task {
-        let settings_json = self.settings_json[trial].clone();
-        Task {
-            id: id.to_owned(),
-            label,
-            sweep: self.record.name.clone(),
-            submission: self.record.submission,
-            spec: Some(TaskSpec { settings_json, kind: Some(kind) }),
-            ..Task::default()
-        }
+    /// How long its finished tasks took.
+    pub fn pace(&self) -> Pace {
+        self.pace
     }
 
-    /// Keeps the tasks that have not been asked for yet.
-    fn ask(&mut self, mut tasks: Vec<Task>) -> Vec<Task> {
-        tasks.retain(|task| self.asked.insert(task.id.clone()));
-        self.open.extend(tasks.iter().map(|task| task.id.clone()));
-        tasks
+    /// Grows whenever one of its tasks succeeds, so what was worked out from its results holds while it does not.
+    pub fn successes(&self) -> u64 {
+        self.successes
     }
-}
 
-/// 128 bits, in hexadecimal.
-fn digest(parts: serde_json::Value) -> String {
-    blake3::hash(parts.to_string().as_bytes()).to_hex()[..32].to_owned()
+    /// What has happened since the last call.
+    pub fn take_news(&mut self) -> News {
+        std::mem::take(&mut self.news)
+    }
 }

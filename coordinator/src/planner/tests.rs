@@ -3,10 +3,10 @@
 use sedcoord_proto::device::Kind::Cuda;
 use sedcoord_proto::failure::Kind;
 use sedcoord_proto::report::End;
-use sedcoord_proto::{Energy, Stopped};
+use sedcoord_proto::{Energy, MeterResult, Stopped, task_result};
 
 use crate::scheduler::Event;
-use crate::testing::{Lab, failure};
+use crate::testing::{Lab, failure, result};
 
 const INSPECT: &str = "inspect default";
 const METER: &str = "meter default-t1";
@@ -106,7 +106,7 @@ fn a_restarted_coordinator_carries_on_unless_it_is_paused() {
     lab.run_until(TRAIN);
     lab.started.clear();
     lab.restart();
-    lab.cluster.pause(|_| true);
+    lab.cluster.pause(|_| true, 0);
     lab.join("w", Cuda, "H100");
     assert!(lab.run().is_empty());
     lab.restart();
@@ -165,4 +165,17 @@ fn an_extractor_is_known_by_its_weights_and_not_by_their_path() {
     assert_eq!(submit("here", "1"), [INSPECT, METER, TRAIN, EVALUATE]);
     assert_eq!(submit("there", "1"), [INSPECT]);
     assert_eq!(submit("there", "2"), [INSPECT, METER, TRAIN, EVALUATE]);
+}
+
+#[test]
+fn a_disturbed_reading_is_not_taken_again_by_a_restart() {
+    let mut lab = Lab::with_gpu();
+    lab.submit("a", "");
+    lab.run_until(METER);
+    let disturbed = MeterResult { disturbed: true, ..MeterResult::default() };
+    lab.end(METER, result(task_result::Kind::Meter(disturbed)), Energy::default());
+    lab.run();
+    let before = lab.results("a");
+    lab.restart();
+    assert_eq!(lab.results("a"), before);
 }

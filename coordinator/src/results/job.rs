@@ -60,6 +60,8 @@ pub struct JobResults {
     pub data_seconds: Option<f64>,
     /// Training and validation clips left out because their audio is missing.
     pub missing_clips: Option<u64>,
+    /// Of the classes and of all that training and validation read. Jobs that differ in it are not comparable.
+    pub data_digest: Option<String>,
     /// What training and testing used.
     pub energy: Option<JobEnergy>,
     /// What its architecture costs to run.
@@ -101,10 +103,14 @@ impl JobResults {
         let trial = sweep.plan.trial(job);
         let file = |task: Option<&TaskRecord>, name| artifacts.location(&task?.artifact(name)?);
         let (train, failed) = (sweep.train(job), sweep.failed_task(job));
+        let (train, failed) = (train.as_deref(), failed.as_deref());
         let trained = train.and_then(TaskRecord::trained);
-        let inspected = sweep.plan.inspected(job, sweep.tasks);
-        let inference = job.tasks.as_ref().and_then(|ids| Inference::of(sweep.tasks.get(&ids.meter)?));
-        let evaluation = |set: &str| sweep.tasks.get(job.tasks.as_ref()?.evaluations.get(set)?);
+        let inspected = sweep.plan.inspected(job);
+        let inference = job.tasks.as_ref().and_then(|ids| Inference::of(&*sweep.tasks.get(&ids.meter)?));
+        let evaluations =
+            sweep.plan.evaluations(job).filter_map(|(set, id)| Some((set.as_str(), sweep.tasks.get(id)?)));
+        let evaluations: BTreeMap<_, _> = evaluations.collect();
+        let evaluation = |set: &str| evaluations.get(set).map(|task| &**task);
 
         let tests = inspected.iter().flat_map(|data| &data.tests).map(|(name, set)| {
             let task = evaluation(name).filter(|task| task.evaluated().is_some());
@@ -123,13 +129,13 @@ impl JobResults {
         let tests: BTreeMap<_, _> = tests.collect();
         let losses = trained.and_then(|trained| trained.last_epoch_losses);
         Self {
-            id: format!("{}-{}", sweep.plan.record().name, sweep.plan.job_name(job)),
+            id: sweep.plan.job_id(job),
             variant: trial.variant.clone(),
             trial: trial.number,
             seed: job.seed,
             params: trial.params.clone(),
             settings: trial.settings.clone(),
-            state: sweep.job_state(job),
+            state: job.state,
             attempts: train.map_or(0, |train| train.attempts.len()),
             error: failed
                 .and_then(|task| Some(format!("{}: {}", task.asked().label, task.failure.as_ref()?.message))),
@@ -147,6 +153,7 @@ impl JobResults {
             step_seconds: trained.map(|trained| trained.step_seconds),
             data_seconds: trained.map(|trained| trained.data_seconds),
             missing_clips: inspected.map(|data| data.missing_clips),
+            data_digest: inspected.map(|data| data.training_digest.clone()),
             energy: train.and_then(|train| {
                 let evaluations = tests.keys().filter_map(|set| Some((set, evaluation(set)?)));
                 JobEnergy::of(train, evaluations, sweep.plan.sweep().grams_co2_per_kwh)

@@ -10,7 +10,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use sedcoord_proto::Phase;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::artifacts::Artifacts;
 use crate::status::{State, SweepView};
@@ -24,13 +24,17 @@ const SCHEMA_VERSION: u32 = 1;
 
 /// All that is known of a sweep. What is not known is `null`.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Results {
+pub struct Results<Jobs = Vec<JobResults>> {
     /// Raised when a field changes its meaning; fields may be added without.
     pub schema_version: u32,
     /// The sweep's.
     pub name: String,
     /// The sweep's.
     pub state: State,
+    /// Counts, from 1, the submissions under this name whose file or data differed.
+    pub revision: u32,
+    /// Whoever first submitted it.
+    pub owner: String,
     /// The validation score whose mean over seeds ranks the trials.
     pub ranked_by: String,
     /// By source: everything run under this name, with inspection, metering and failed attempts.
@@ -48,7 +52,7 @@ pub struct Results {
     /// A trial each, best first.
     pub summary: Vec<TrialSummary>,
     /// In the order of the sweep file.
-    pub jobs: Vec<JobResults>,
+    pub jobs: Jobs,
 }
 
 impl Results {
@@ -57,14 +61,43 @@ impl Results {
         let jobs: Vec<_> =
             sweep.plan.jobs().iter().map(|job| JobResults::of(sweep, job, artifacts)).collect();
         let ranking = Ranking::of(sweep);
-        let seeds = sweep.plan.sweep().seeds.len();
-        let summarise =
-            |&(trial, rank): &(usize, Option<usize>)| TrialSummary::of(&jobs[trial * seeds..][..seeds], rank);
+        let summarise = |&(trial, rank): &_| TrialSummary::of(&jobs[sweep.plan.job_range(trial)], rank);
+        Self::with(sweep, ranking.by, ranking.order.iter().map(summarise).collect(), jobs)
+    }
+
+    /// The same, to be serialised. It holds one trial's jobs at a time, since all of a large sweep's take gigabytes.
+    pub fn streamed<'a>(sweep: SweepView<'a>, artifacts: &'a Artifacts) -> impl Serialize + 'a {
+        let ranking = Ranking::of(sweep);
+        let summarise = |&(trial, rank): &_| {
+            let jobs = sweep.plan.jobs_of(trial).iter().map(|job| JobResults::of(sweep, job, artifacts));
+            TrialSummary::of(&jobs.collect::<Vec<_>>(), rank)
+        };
+        Results::with(
+            sweep,
+            ranking.by,
+            ranking.order.iter().map(summarise).collect(),
+            LazyJobs(sweep, artifacts),
+        )
+    }
+}
+
+struct LazyJobs<'a>(SweepView<'a>, &'a Artifacts);
+
+impl Serialize for LazyJobs<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.plan.jobs().iter().map(|job| JobResults::of(self.0, job, self.1)))
+    }
+}
+
+impl<Jobs> Results<Jobs> {
+    fn with(sweep: SweepView, ranked_by: String, summary: Vec<TrialSummary>, jobs: Jobs) -> Self {
         let (joules, grams_co2_per_kwh) = (sweep.joules(), sweep.plan.sweep().grams_co2_per_kwh);
         Self {
             schema_version: SCHEMA_VERSION,
             name: sweep.plan.record().name.clone(),
             state: sweep.state(),
+            revision: sweep.plan.record().revision,
+            owner: sweep.plan.record().owner.clone(),
             total_kwh: joules
                 .iter()
                 .map(|(source, joules)| (source.clone(), joules / JOULES_PER_KWH))
@@ -79,8 +112,8 @@ impl Results {
             total_joules: joules,
             extraction_joules: sweep.joules_in(|phase| phase == Phase::Extract),
             warnings: sweep.warnings(),
-            summary: ranking.order.iter().map(summarise).collect(),
-            ranked_by: ranking.by,
+            summary,
+            ranked_by,
             jobs,
         }
     }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use sedcoord_proto::TrainResult;
 use sedcoord_sweep::{SelectMetric, Settings};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Inference, JobResults, Networks};
+use crate::planner::Job;
 use crate::status::{State, SweepView};
 
 /// A figure over a trial's seeds.
@@ -55,16 +55,16 @@ impl Ranking {
         });
         // Objectives of different kinds cannot be compared, but every job has the student's PSDS.
         let shared = selects.next().filter(|first| selects.all(|select| select == *first));
-        let score = |trained: &TrainResult| match shared {
-            Some(_) => Some(trained.objective),
-            None => {
-                let student = Networks::of(trained.validation.as_ref()?, None).student;
+        let score = |job: &Job| match (shared, job.objective?) {
+            (Some(_), objective) => Some(objective),
+            (None, _) => {
+                let student = Networks::of(sweep.train(job)?.trained()?.validation.as_ref()?, None).student;
                 Some(student["psds1"].as_f64()? + student["psds2"].as_f64()?)
             }
         };
         let mean = |trial| {
             let jobs = sweep.plan.jobs_of(trial);
-            let spread = Spread::of(jobs.iter().filter_map(|job| score(sweep.train(job)?.trained()?)))?;
+            let spread = Spread::of(jobs.iter().filter_map(score))?;
             (spread.count == jobs.len()).then_some(spread.mean)
         };
         let mut means: Vec<(usize, Option<f64>)> =

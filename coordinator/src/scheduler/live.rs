@@ -1,26 +1,38 @@
 //! What is known of a running attempt beyond its record, and how its ranks' ends add up to one.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use sedcoord_proto::attempt::End;
 use sedcoord_proto::failure::Kind;
-use sedcoord_proto::{Failure, Progress, Rank, TaskResult};
+use sedcoord_proto::{Failure, Phase, Progress, Rank, TaskResult};
 
-use super::Millis;
+use super::{Millis, Terms};
 
 /// Of ranks whose failures may all be knock-ons, this many are quoted.
 const MAX_QUOTED_RANKS: usize = 4;
+/// A pace taken over less time would mislead.
+const SHORTEST_PACE: Millis = 2_000;
 
 /// What is known of a running task beyond its record.
 #[derive(Debug)]
 pub struct Live {
     /// The latest that its first rank reported.
     pub progress: Progress,
+    /// When that last changed.
+    pub progressed_at: Millis,
+    /// When training was first seen, and how many steps were done then. A resumed job starts part of the way.
+    first_seen_training: Option<(Millis, u64)>,
     /// By rank. Absent until measured, and for a rank that repeats another's meter.
     pub watts: Vec<Option<f64>>,
     pub(super) saved_at: Millis,
-    /// The other ranks have been told where rank 0 listens.
-    pub(super) introduced: bool,
+    /// Whose shares its devices count towards.
+    pub(super) charged: Option<Arc<Terms>>,
+    /// Where rank 0 listens.
+    pub(super) rendezvous: Option<String>,
+    /// The ranks whose last reports have come.
+    pub(super) owed_acks: BTreeSet<usize>,
     /// The ranks that were still running have been told to stop.
     pub(super) stopping: bool,
     /// In the order of their arrival, each with its rank.
@@ -38,7 +50,7 @@ pub(super) enum RankEnd {
         failure: Failure,
         maybe_knock_on: bool,
     },
-    /// Its worker is shutting down.
+    /// Its worker is shutting down, or never had it, or is not waited for.
     Preempted,
     Lost,
 }
@@ -50,12 +62,6 @@ pub(super) struct Verdict {
     pub result: Option<TaskResult>,
     pub failure: Option<Failure>,
     pub failed_rank: usize,
-}
-
-impl Verdict {
-    pub fn preempted() -> Self {
-        Self { end: End::Preempted, ..Self::default() }
-    }
 }
 
 impl RankEnd {
@@ -82,10 +88,36 @@ impl Live {
             progress: Progress::default(),
             watts: vec![None; ranks],
             saved_at: now,
-            introduced: false,
+            progressed_at: now,
+            first_seen_training: None,
+            charged: None,
+            rendezvous: None,
+            owed_acks: BTreeSet::new(),
             stopping: false,
             ends: Vec::new(),
         }
+    }
+
+    /// How long all of its training takes at the pace seen so far, and how long the rest does.
+    pub fn training_millis(&self) -> Option<[f64; 2]> {
+        let ((since, done_then), Progress { done, total, .. }) = (self.first_seen_training?, self.progress);
+        let elapsed = self.progressed_at.checked_sub(since).filter(|elapsed| *elapsed >= SHORTEST_PACE)?;
+        let step = elapsed as f64 / done.checked_sub(done_then).filter(|steps| *steps > 0)? as f64;
+        Some([total, total.saturating_sub(done)].map(|steps| steps as f64 * step))
+    }
+
+    pub(super) fn advance(&mut self, progress: Progress, now: Millis) {
+        if std::mem::replace(&mut self.progress, progress) != progress {
+            self.progressed_at = now;
+        }
+        // Validation repeats training's count of steps.
+        let is_training = matches!(progress.phase(), Phase::Train | Phase::Validate);
+        self.first_seen_training =
+            self.first_seen_training.or(Some((now, progress.done))).filter(|_| is_training);
+    }
+
+    pub(super) fn has_ended(&self, rank: usize) -> bool {
+        self.ends.iter().any(|(ended, _)| *ended == rank)
     }
 
     /// `None` until every one of `ranks` has ended.
@@ -125,7 +157,7 @@ impl Live {
             RankEnd::Lost => {
                 failed(End::WorkerLost, Kind::Machine, format!("worker {} was lost", ranks[*rank].worker))
             }
-            RankEnd::Preempted | RankEnd::Followed => Verdict::preempted(),
+            RankEnd::Preempted | RankEnd::Followed => Verdict { end: End::Preempted, ..Verdict::default() },
         })
     }
 }

@@ -2,71 +2,91 @@
 //!
 //! It knows tasks and devices and nothing of sound, and it owns no socket, disk or clock: an [`Event`] and the
 //! time go in, and [`Effects`] come out. The work for an event grows with the sweeps and the device models, but
-//! never with the number of tasks that wait.
+//! never with the number of tasks.
 
 mod attempts;
-mod energy;
 mod fleet;
 mod live;
 mod placement;
 mod queue;
 mod retry;
+mod seats;
+mod tally;
+mod tasks;
+mod terms;
 #[cfg(test)]
 mod tests;
+mod wishes;
+mod workers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use sedcoord_proto::artifact::LOG;
-use sedcoord_proto::attempt::End;
+use prost::Message;
 use sedcoord_proto::task_record::State;
-use sedcoord_proto::{Artifact, Command, Device, Report, Task, TaskRecord, WorkerStatus};
+use sedcoord_proto::{Artifact, Command, Device, RankId, Report, TaskRecord, command, device};
 
-pub use energy::Joules;
 use fleet::Fleet;
 pub use live::Live;
-use live::Verdict;
-use queue::Queue;
+pub use placement::Waiting;
+use queue::{Queue, Shares};
+pub use tally::{Joules, Tally, WAIT_BOUNDS_SECONDS};
+pub use tasks::{TaskId, Tasks};
+pub use terms::{Needs, Order, Terms};
+use workers::Absence;
 
-/// Milliseconds since 1970.
+/// Milliseconds since 1970, or a length of time in milliseconds.
 pub type Millis = u64;
-/// Every task ever asked for, by its identity.
-pub type Tasks = HashMap<String, TaskRecord>;
-
-/// A running task's energy is stored this often; its end and its checkpoints are stored at once.
-const ENERGY_SAVE_INTERVAL: Millis = 2_000;
 
 /// Something that the scheduler must react to.
 #[derive(Debug, Clone)]
 #[allow(clippy::large_enum_variant, reason = "events are never kept, and most are reports")]
+#[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum Event {
-    /// A sweep needs this task's result.
-    Wanted(Task),
-    /// No sweep needs this task any more. Its checkpoint is kept.
-    Withdrawn(String),
-    /// A worker has registered, with nothing running. Other workers' ranks reach its own at `address`.
-    Joined { worker: String, address: IpAddr, devices: Vec<Device> },
+    /// A sweep needs this task's result, on terms that replace any earlier ones. A failed task stays so.
+    Wanted { id: TaskId, terms: Arc<Terms> },
+    /// No sweep needs this task any more. If it runs it is told to stop, and its checkpoint is kept.
+    Withdrawn(TaskId),
+    /// A failed task gets a new allowance of attempts, at the wish of `submission`.
+    Revived { id: TaskId, submission: u64 },
+    /// The files of these deleted tasks are gone.
+    Erased(Vec<TaskId>),
+    /// A worker has connected, and `held` has the latest report of each of its ranks. Other workers' ranks reach
+    /// its own at `address`.
+    Joined { worker: String, address: IpAddr, devices: Vec<Device>, held: Vec<Report>, leaving: bool },
     /// A worker is shutting down, and takes no more tasks.
     Leaving(String),
-    /// A worker's connection is gone.
+    /// A worker's connection is gone. Its ranks stay its own until its lease runs out.
+    Disconnected(String),
+    /// A worker and its ranks are given up.
     Lost(String),
+    /// The coordinator has been listening for this much longer. Leases are counted in this time, so neither a
+    /// clock that jumps nor a coordinator that was frozen ends one early.
+    Elapsed(Millis),
     /// A rank has said how it is doing.
     Reported { worker: String, report: Report },
     /// An artifact is on disk.
     Stored { artifact: Artifact, checkpoint_step: Option<u64> },
 }
 
-/// What the caller must do, in the order of the fields.
+/// What the caller must do, once it has stored the changed records.
 #[derive(Debug, Default)]
 pub struct Effects {
-    /// Tasks whose records must be stored before anything is sent or acknowledged.
-    pub changed: BTreeSet<String>,
     /// Commands, each with the worker that it is for.
     pub commands: Vec<(String, Command)>,
     /// Artifacts that no record points to any more.
     pub obsolete: Vec<Artifact>,
-    /// Wanted tasks that have succeeded or failed for good, now or earlier.
-    pub settled: Vec<String>,
+    /// Deleted tasks. Their files are to be removed, and [`Event::Erased`] says when they have been.
+    pub doomed: Vec<TaskId>,
+    /// Tasks whose state has changed.
+    pub touched: Vec<TaskId>,
+}
+
+impl Effects {
+    fn send(&mut self, worker: &str, command: command::Kind) {
+        self.commands.push((worker.to_owned(), Command { kind: Some(command) }));
+    }
 }
 
 /// The state of all tasks and devices.
@@ -75,51 +95,69 @@ pub struct Scheduler {
     tasks: Tasks,
     queue: Queue,
     fleet: Fleet,
-    /// By the sweep that pays for the attempt, then by task.
-    running: BTreeMap<String, BTreeMap<String, Live>>,
-    /// How many devices each sweep's running tasks have.
-    shares: HashMap<String, usize>,
+    running: BTreeMap<TaskId, Live>,
+    shares: Shares,
     /// Wide tasks that are gathering devices, in the order in which they began to.
-    holders: Vec<String>,
+    holders: Vec<TaskId>,
     /// For each group, its device model and how many running or succeeded tasks hold it to that.
     group_models: HashMap<String, (String, usize)>,
-    joules: BTreeMap<String, Joules>,
+    /// Workers that have ranks under way and no connection.
+    away: BTreeMap<String, Absence>,
+    lease: Millis,
+    lapsed_leases: u64,
+    drained: BTreeSet<String>,
+    changed_drains: BTreeSet<String>,
+    tallies: BTreeMap<String, Tally>,
+    /// Something has happened that may let a task start.
+    may_start: bool,
 }
 
 impl Scheduler {
-    /// Carries on from stored records. Attempts that were under way count as preempted, and unfinished tasks
-    /// are idle until they are wanted again.
-    pub fn restore(records: Vec<TaskRecord>) -> Self {
-        let mut scheduler = Self::default();
-        for mut record in records {
-            match (record.state(), record.attempts.last_mut()) {
-                (State::Running, Some(attempt)) => attempt.set_end(End::Preempted),
-                (State::Succeeded, _) => scheduler.hold_group(&record),
-                _ => {}
-            }
-            if matches!(record.state(), State::Queued | State::Running) {
-                record.set_state(State::Idle);
-            }
-            for attempt in &record.attempts {
-                energy::add_attempt(scheduler.joules.entry(attempt.sweep.clone()).or_default(), attempt);
-            }
-            scheduler.tasks.insert(record.asked().id.clone(), record);
+    /// Takes in a stored task. If it was running, its workers have a whole lease in which to claim it.
+    pub fn load_task(&mut self, bytes: &[u8], effects: &mut Effects) -> anyhow::Result<()> {
+        let record = TaskRecord::decode(bytes)?;
+        let Some(task) = &record.task else { anyhow::bail!("it names no task") };
+        let id = TaskId::from(task.id.as_str());
+        for (index, attempt) in record.attempts.iter().enumerate() {
+            self.tally_of(&attempt.sweep).add_stored(attempt, index);
         }
-        scheduler
+        match (record.state(), record.attempts.last()) {
+            (State::Running, Some(attempt)) => {
+                for (rank_id, rank) in rank_ids(&record).zip(&attempt.ranks) {
+                    self.away.entry(rank.worker.clone()).or_default().ranks.push(rank_id);
+                    self.fleet.awaits_gpu |= rank.on().kind() == device::Kind::Cuda;
+                }
+                self.running.insert(id.clone(), Live::new(attempt.ranks.len(), attempt.started_at));
+                self.hold_group(&record);
+            }
+            (State::Running, None) => anyhow::bail!("it is running without an attempt"),
+            (State::Succeeded, _) => self.hold_group(&record),
+            (State::Deleting, _) => effects.doomed.push(id.clone()),
+            (State::Waiting | State::Failed, _) => {}
+        }
+        self.tasks.load(id, record, bytes);
+        Ok(())
     }
 
     /// Takes in an event. No task starts until [`Scheduler::dispatch`], so that the caller can first ask for
-    /// the tasks that follow from the settled ones.
+    /// the tasks that follow from the finished ones.
     pub fn apply(&mut self, event: Event, now: Millis, effects: &mut Effects) {
+        // Nearly all events are reports of progress, and those free no device.
+        self.may_start |= !matches!(&event, Event::Reported { report, .. } if report.end.is_none());
         match event {
-            Event::Wanted(task) => self.want(task, effects),
+            Event::Wanted { id, terms } => self.want(id, terms, now),
             Event::Withdrawn(id) => self.withdraw(&id, now, effects),
-            Event::Joined { worker, address, devices } => {
-                self.lose(&worker, now, effects);
-                self.fleet.join(worker, address, devices);
+            Event::Revived { id, submission } => self.revive(id, submission, effects),
+            Event::Erased(ids) => ids.into_iter().for_each(|id| self.erase(id, now)),
+            Event::Joined { worker, address, devices, held, leaving } => {
+                let expected = self.part_from(&worker);
+                self.fleet.join(&worker, address, devices, leaving, self.drained.contains(&worker));
+                self.adopt(&worker, expected, held, now, effects);
             }
-            Event::Leaving(worker) => self.fleet.retire(&worker),
+            Event::Leaving(worker) => self.fleet.set_leaving(&worker),
+            Event::Disconnected(worker) => self.disconnect(worker, now, effects),
             Event::Lost(worker) => self.lose(&worker, now, effects),
+            Event::Elapsed(time) => self.run_leases(time, now, effects),
             Event::Reported { worker, report } => self.take_report(&worker, report, now, effects),
             Event::Stored { artifact, checkpoint_step } => {
                 self.take_artifact(artifact, checkpoint_step, effects)
@@ -127,84 +165,54 @@ impl Scheduler {
         }
     }
 
-    /// Every task's record.
+    /// The records of the tasks that have ever started.
     pub fn tasks(&self) -> &Tasks {
         &self.tasks
     }
 
+    /// The encoded records that have changed since the last call; `None` for one that is gone.
+    pub fn take_changed_tasks(&mut self) -> Vec<(TaskId, Option<Vec<u8>>)> {
+        self.tasks.take_changes()
+    }
+
     /// The tasks that are running.
     pub fn running(&self) -> impl Iterator<Item = (&TaskRecord, &Live)> {
-        self.running.values().flatten().map(|(id, live)| (&self.tasks[id], live))
+        self.running.iter().map(|(id, live)| (self.tasks.running(id), live))
     }
 
-    /// The energy of all the attempts that were started for `sweep`.
+    /// The totals of all the attempts that were started for `sweep`.
+    pub fn tally(&self, sweep: &str) -> Option<&Tally> {
+        self.tallies.get(sweep)
+    }
+
+    /// The energy of those attempts, running ones included.
     pub fn joules(&self, sweep: &str) -> Option<&Joules> {
-        self.joules.get(sweep)
-    }
-
-    /// The registered workers.
-    pub fn workers(&self) -> Vec<WorkerStatus> {
-        self.fleet.describe()
+        self.tally(sweep).map(|tally| &tally.joules)
     }
 
     /// Whether results and artifacts from this attempt are taken.
     pub fn is_under_way(&self, task: &str, attempt: u32) -> bool {
-        let record = self.tasks.get(task);
-        record.is_some_and(|record| {
-            record.state() == State::Running && record.attempts.len() == attempt as usize
-        })
+        self.running.contains_key(task) && self.tasks.running(task).attempts.len() == attempt as usize
     }
 
-    fn want(&mut self, task: Task, effects: &mut Effects) {
-        let id = task.id.clone();
-        let record = self.tasks.entry(id.clone()).or_default();
-        match record.state() {
-            State::Succeeded => return effects.settled.push(id),
-            State::Failed if task.submission <= record.asked().submission => return effects.settled.push(id),
-            State::Queued => self.queue.remove(record),
-            State::Running => {}
-            State::Idle | State::Failed => {
-                if record.failure.take().is_some() {
-                    record.forgiven_attempts = record.attempts.len() as u32;
-                }
-                record.set_state(State::Queued);
-            }
-        }
-        // The same task may come with other paths, and those of the latest submission are the ones to trust.
-        if record.task.as_ref().is_none_or(|known| known.submission < task.submission) {
-            record.task = Some(task);
-            effects.changed.insert(id);
-        }
-        if record.state() == State::Queued {
-            self.queue.insert(record);
-        }
+    /// A copy of the records of `ids` and of the sweep's totals, from which to gather results on another thread.
+    pub fn excerpt<'a>(&self, sweep: &str, ids: impl Iterator<Item = &'a TaskId>) -> Self {
+        let tallies = self.tally(sweep).map(|tally| (sweep.to_owned(), tally.clone())).into_iter().collect();
+        Self { tasks: self.tasks.excerpt(ids), tallies, ..Self::default() }
     }
 
-    fn withdraw(&mut self, id: &str, now: Millis, effects: &mut Effects) {
-        if self.tasks.get(id).is_some_and(|record| record.state() == State::Running) {
-            self.end_attempt(id, Verdict::preempted(), now, effects);
-        }
-        if let Some(record) = self.tasks.get_mut(id).filter(|record| record.state() == State::Queued) {
-            self.queue.remove(record);
-            record.set_state(State::Idle);
-        }
+    fn tally_of(&mut self, sweep: &str) -> &mut Tally {
+        self.tallies.entry(sweep.to_owned()).or_default()
     }
+}
 
-    fn take_artifact(&mut self, artifact: Artifact, checkpoint_step: Option<u64>, effects: &mut Effects) {
-        if !self.is_under_way(&artifact.task, artifact.attempt) {
-            return;
-        }
-        let record = self.tasks.get_mut(&artifact.task).expect("it is under way");
-        if let Some(step) = checkpoint_step.filter(|step| *step > record.checkpoint_step) {
-            record.checkpoint_step = step;
-            record.attempts[artifact.attempt as usize - 1].progressed = true;
-        }
-        effects.changed.insert(artifact.task.clone());
-        let earlier = record.artifacts.insert(artifact.name.clone(), artifact.attempt);
-        if let Some(attempt) =
-            earlier.filter(|earlier| *earlier != artifact.attempt && !artifact.name.ends_with(LOG))
-        {
-            effects.obsolete.push(Artifact { attempt, ..artifact });
-        }
-    }
+/// Of the task's latest attempt.
+fn rank_ids(record: &TaskRecord) -> impl Iterator<Item = RankId> {
+    let attempt = record.attempts.last().expect("it has started");
+    (0..attempt.ranks.len() as u32).map(|rank| RankId {
+        task: record.asked().id.clone(),
+        attempt: record.attempts.len() as u32,
+        rank,
+        started_at: attempt.started_at,
+    })
 }

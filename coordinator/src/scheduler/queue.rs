@@ -1,83 +1,126 @@
-//! The waiting tasks, in lanes. Tasks in a lane can run on the same devices, so only the first of each need be
-//! looked at, and one that cannot start holds back no other lane.
+//! The wanted tasks. Those that wait do so in lanes: tasks in a lane can run on the same devices, so only the first
+//! of each need be looked at, and one that cannot start holds back no other lane.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
-use sedcoord_proto::TaskRecord;
+use super::{Millis, TaskId, Terms};
 
-use super::retry;
+/// Divisible by every share up to 16, so that those compare exactly.
+const SHARE_UNIT: usize = 720_720;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Lane {
-    pub sweep: String,
-    pub host_only: bool,
-    pub model_group: Option<String>,
-    pub width: usize,
+    pub terms: Arc<Terms>,
     /// Workers on which the task has failed.
     pub avoid: BTreeSet<String>,
 }
 
-impl Lane {
-    pub fn of(record: &TaskRecord) -> Self {
-        let task = record.asked();
-        Self {
-            sweep: task.sweep.clone(),
-            host_only: task.needs.as_ref().is_some_and(|needs| needs.host_only),
-            model_group: task.model_group().map(str::to_owned),
-            width: task.width(),
-            avoid: retry::workers_to_avoid(record),
-        }
-    }
+#[derive(Debug)]
+pub(super) struct Wish {
+    pub lane: Lane,
+    /// Kept while the task runs, so that another attempt does not go to the back.
+    ticket: u64,
+    /// Since when it has been in its lane, if it is.
+    pub queued_at: Option<Millis>,
 }
 
-/// The least starts first.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
-    priority: Reverse<u32>,
-    ticket: u64,
-    pub task: String,
+/// A lane's first task.
+#[derive(Clone, Copy)]
+pub(super) struct Head<'a> {
+    pub lane: &'a Lane,
+    pub task: &'a TaskId,
+    pub ticket: u64,
+    pub length: usize,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Queue {
-    lanes: BTreeMap<Lane, BTreeSet<Place>>,
-    /// Kept while a task runs, so that another attempt does not go to the back.
-    tickets: HashMap<String, u64>,
+    wishes: HashMap<TaskId, Wish>,
+    /// By ticket.
+    lanes: BTreeMap<Lane, BTreeMap<u64, TaskId>>,
     tickets_issued: u64,
 }
 
 impl Queue {
-    pub fn insert(&mut self, record: &TaskRecord) {
-        let place = self.place(record);
-        self.lanes.entry(Lane::of(record)).or_default().insert(place);
+    pub fn wish(&self, id: &str) -> Option<&Wish> {
+        self.wishes.get(id)
     }
 
-    /// `record` must not have changed since it was inserted.
-    pub fn remove(&mut self, record: &TaskRecord) {
-        let (lane, place) = (Lane::of(record), self.place(record));
-        let places = self.lanes.get_mut(&lane).expect("a queued task's lane exists");
-        assert!(places.remove(&place), "a queued task is in its lane");
+    /// Notes that the task is wanted, and leaves it out of the lanes. Returns since when it had been in one.
+    pub fn set_terms(&mut self, id: &TaskId, terms: Arc<Terms>) -> Option<Millis> {
+        let queued_at = self.leave(id);
+        let lane = Lane { terms, avoid: BTreeSet::new() };
+        match self.wishes.get_mut(id) {
+            Some(wish) => wish.lane = lane,
+            None => {
+                self.tickets_issued += 1;
+                self.wishes.insert(id.clone(), Wish { lane, ticket: self.tickets_issued, queued_at: None });
+            }
+        }
+        queued_at
+    }
+
+    /// Puts the task in its lane, if it is wanted.
+    pub fn enter(&mut self, id: &TaskId, avoid: BTreeSet<String>, since: Millis) {
+        let Some(wish) = self.wishes.get_mut(id) else { return };
+        assert!(wish.queued_at.replace(since).is_none(), "a task is in one lane");
+        wish.lane.avoid = avoid;
+        self.lanes.entry(wish.lane.clone()).or_default().insert(wish.ticket, id.clone());
+    }
+
+    /// Takes the task out of its lane, and returns since when it was there.
+    pub fn leave(&mut self, id: &str) -> Option<Millis> {
+        let wish = self.wishes.get_mut(id)?;
+        let since = wish.queued_at.take()?;
+        let places = self.lanes.get_mut(&wish.lane).expect("a queued task's lane exists");
+        places.remove(&wish.ticket);
         if places.is_empty() {
-            self.lanes.remove(&lane);
+            self.lanes.remove(&wish.lane);
+        }
+        Some(since)
+    }
+
+    pub fn forget(&mut self, id: &str) {
+        self.leave(id);
+        self.wishes.remove(id);
+    }
+
+    pub fn heads(&self) -> impl Iterator<Item = Head<'_>> {
+        self.lanes.iter().filter_map(|(lane, places)| {
+            let (&ticket, task) = places.first_key_value()?;
+            Some(Head { lane, task, ticket, length: places.len() })
+        })
+    }
+}
+
+/// How many compute devices each owner and each sweep has.
+#[derive(Debug, Default)]
+pub(super) struct Shares {
+    owners: HashMap<String, usize>,
+    sweeps: HashMap<String, usize>,
+}
+
+impl Shares {
+    pub fn add(&mut self, terms: &Terms, devices: isize) {
+        if terms.needs.host_only {
+            return;
+        }
+        for (counts, name) in [(&mut self.owners, &terms.owner), (&mut self.sweeps, &terms.sweep)] {
+            let count = counts.entry(name.clone()).or_default();
+            *count = count.checked_add_signed(devices).expect("only what was added is taken away");
+            if *count == 0 {
+                counts.remove(name);
+            }
         }
     }
 
-    pub fn forget(&mut self, task: &str) {
-        self.tickets.remove(task);
-    }
-
-    /// Each lane, with its first task and its length.
-    pub fn lanes(&self) -> impl Iterator<Item = (&Lane, &Place, usize)> {
-        self.lanes.iter().filter_map(|(lane, places)| Some((lane, places.first()?, places.len())))
-    }
-
-    fn place(&mut self, record: &TaskRecord) -> Place {
-        let task = record.asked();
-        let ticket = *self.tickets.entry(task.id.clone()).or_insert_with(|| {
-            self.tickets_issued += 1;
-            self.tickets_issued
-        });
-        Place { priority: Reverse(task.priority), ticket, task: task.id.clone() }
+    /// Among lanes of one priority, the least takes the next free device.
+    pub fn turn(&self, head: &Head) -> impl Ord + use<> {
+        let terms = &head.lane.terms;
+        let held = |counts: &HashMap<String, usize>, name| counts.get(name).copied().unwrap_or(0);
+        let of_share = held(&self.sweeps, &terms.sweep) * SHARE_UNIT / terms.share.max(1) as usize;
+        (held(&self.owners, &terms.owner), of_share, Reverse(terms.follows_up), head.ticket)
     }
 }

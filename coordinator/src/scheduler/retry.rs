@@ -11,7 +11,7 @@ const MAX_FRUITLESS_ATTEMPTS: usize = 3;
 const MAX_OUT_OF_MEMORY: usize = 2;
 
 /// Why the task has failed for good, after an attempt that did not succeed; `None` if it is tried again.
-pub(super) fn final_failure(record: &TaskRecord, can_move: bool) -> Option<Failure> {
+pub(super) fn final_failure(record: &TaskRecord, can_move: impl FnOnce() -> bool) -> Option<Failure> {
     let attempts = counted(record);
     let failure = attempts.last()?.failure.as_ref()?;
     let alike =
@@ -23,7 +23,7 @@ pub(super) fn final_failure(record: &TaskRecord, can_move: bool) -> Option<Failu
             (alike.count() >= MAX_OUT_OF_MEMORY).then(|| because("out of memory again".into()))
         }
         Kind::StaleFiles => {
-            (!can_move).then(|| because("no worker has the files that were inspected; submit again".into()))
+            (!can_move()).then(|| because("no worker has the files that were inspected; submit again".into()))
         }
         Kind::Machine => (alike.filter(|attempt| !attempt.progressed).count() >= MAX_FRUITLESS_ATTEMPTS)
             .then(|| because(format!("{MAX_FRUITLESS_ATTEMPTS} attempts made no progress"))),

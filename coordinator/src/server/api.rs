@@ -1,6 +1,6 @@
 //! The gRPC service: it checks each request and passes it to the engine.
 
-use std::net::IpAddr;
+use std::io::{self, BufWriter, Write};
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -8,24 +8,28 @@ use sedcoord_proto::artifact::CHUNK_BYTES;
 use sedcoord_proto::coordinator_server::Coordinator;
 use sedcoord_proto::worker_message::Kind;
 use sedcoord_proto::{
-    Artifact, Chunk, Command, Hello, JobFiles, JobId, NUMERICS_VERSION, StatusReply, StatusRequest,
-    SubmitRequest, SweepName, SweepStatus, UploadPart, Uploaded, WorkerMessage,
+    Artifact, Caller, ChangeRequest, Changed, Chunk, Command, DrainRequest, Drained, JobFiles, JobId,
+    NUMERICS_VERSION, ResultsRequest, StatusReply, StatusRequest, SubmitRequest, SweepName, SweepStatus,
+    UploadPart, Uploaded, WorkerMessage,
 };
 use sedcoord_sweep::Sweep;
 use tokio::sync::mpsc;
+use tokio::task::{JoinError, spawn_blocking};
 use tokio_stream::Stream;
 use tokio_stream::wrappers::{ReceiverStream, UnboundedReceiverStream};
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Code, Request, Response, Status, Streaming};
 
-use super::engine::{Core, Engine, Link};
+use super::engine::{Core, Engine};
+use super::session::attend;
 use super::transfer;
 use crate::artifacts::Artifacts;
+use crate::cluster::{Cluster, Refusal};
 use crate::results::Results;
-use crate::scheduler::Event;
-use crate::status::UnknownSweep;
+use crate::scheduler::Millis;
 
 /// How often a watcher is told of progress. It is told of the end at once.
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+const MAX_USER_BYTES: usize = 256;
 
 pub(super) type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 type Answer<T> = Result<Response<T>, Status>;
@@ -35,9 +39,35 @@ pub(super) struct Api {
     pub artifacts: Artifacts,
 }
 
-impl From<UnknownSweep> for Status {
-    fn from(error: UnknownSweep) -> Self {
-        Self::not_found(error.to_string())
+impl From<Refusal> for Status {
+    fn from(refusal: Refusal) -> Self {
+        let code = match refusal {
+            Refusal::UnknownSweep { .. }
+            | Refusal::UnknownTarget { .. }
+            | Refusal::UnknownRevision { .. }
+            | Refusal::UnknownWorker { .. } => Code::NotFound,
+            Refusal::NotOwner { .. } => Code::PermissionDenied,
+            Refusal::Unfinished(_) => Code::FailedPrecondition,
+            Refusal::Damaged(_) => Code::DataLoss,
+        };
+        Self::new(code, refusal.to_string())
+    }
+}
+
+impl Api {
+    async fn change(
+        &self,
+        request: Request<ChangeRequest>,
+        verb: &str,
+        change: fn(&mut Cluster, &str, &Caller, Millis) -> Result<Changed, Refusal>,
+    ) -> Answer<Changed> {
+        let ChangeRequest { target, caller } = request.into_inner();
+        let caller = read_caller(caller)?;
+        let deed = format!("{:?} has {verb} {target:?}", caller.user);
+        let changed =
+            self.engine.ask(move |core| change(&mut core.cluster, &target, &caller, core.now)).await??;
+        tracing::info!("{deed}");
+        Ok(Response::new(changed))
     }
 }
 
@@ -49,20 +79,23 @@ impl Coordinator for Api {
     type DownloadStream = Replies<Chunk>;
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Answer<SweepStatus> {
-        let sweep = read_sweep(&request.get_ref().sweep_json)
-            .map_err(|error| Status::invalid_argument(format!("the sweep is not valid: {error}")))?;
-        let name = sweep.name.clone();
-        tracing::info!("{name:?} was submitted");
+        let SubmitRequest { sweep_json, caller } = request.into_inner();
+        let sweep = spawn_blocking(move || read_sweep(&sweep_json)).await.map_err(internal)?;
+        let sweep =
+            sweep.map_err(|error| Status::invalid_argument(format!("the sweep is not valid: {error}")))?;
+        let (name, caller) = (sweep.name.clone(), read_caller(caller)?);
+        let deed = format!("{:?} has submitted {name:?}", caller.user);
         let submit = move |core: &mut Core| {
-            core.cluster.submit(sweep, core.now);
+            core.cluster.submit(sweep, &caller, core.now)?;
             core.cluster.sweep(&name).map(|sweep| sweep.status())
         };
-        Ok(Response::new(self.engine.ask(submit).await??))
+        let status = self.engine.ask(submit).await??;
+        tracing::info!("{deed}");
+        Ok(Response::new(status))
     }
 
     async fn status(&self, request: Request<StatusRequest>) -> Answer<StatusReply> {
-        let name = request.into_inner().name;
-        Ok(Response::new(self.engine.ask(move |core| core.cluster.status(name.as_deref())).await??))
+        Ok(Response::new(self.engine.read(move |core| core.cluster.status(request.get_ref())).await??))
     }
 
     async fn watch(&self, request: Request<SweepName>) -> Answer<Self::WatchStream> {
@@ -71,24 +104,46 @@ impl Coordinator for Api {
         tokio::spawn(async move {
             loop {
                 let name = name.clone();
-                let status = engine.ask(move |core| Ok(core.cluster.sweep(&name)?.status())).await.flatten();
+                let status = engine.read(move |core| Ok(core.cluster.sweep(&name)?.status())).await.flatten();
                 let goes_on = status.as_ref().is_ok_and(|status| !status.finished);
                 if sender.send(status).await.is_err() || !goes_on {
                     break;
                 }
-                tokio::time::timeout(WATCH_INTERVAL, engine.finished_sweeps.changed()).await.ok();
+                tokio::time::timeout(WATCH_INTERVAL, engine.milestones.changed()).await.ok();
             }
         });
         Ok(Response::new(Box::pin(ReceiverStream::new(statuses))))
     }
 
-    async fn results(&self, request: Request<SweepName>) -> Answer<Self::ResultsStream> {
-        let (name, artifacts) = (request.into_inner().name, self.artifacts.clone());
-        let gather =
-            move |core: &mut Core| core.cluster.sweep(&name).map(|sweep| Results::of(sweep, &artifacts));
-        let json = serde_json::to_vec(&self.engine.ask(gather).await??).expect("results are plain data");
-        let chunks: Vec<_> = json.chunks(CHUNK_BYTES).map(|data| Ok(Chunk { data: data.to_vec() })).collect();
-        Ok(Response::new(Box::pin(tokio_stream::iter(chunks))))
+    async fn results(&self, request: Request<ResultsRequest>) -> Answer<Self::ResultsStream> {
+        let (ResultsRequest { name, revision }, artifacts) = (request.into_inner(), self.artifacts.clone());
+        let snapshot = self.engine.read(move |core| core.cluster.snapshot(&name, revision)).await??;
+        let (sender, chunks) = mpsc::channel(1);
+        spawn_blocking(move || {
+            let mut writer = BufWriter::with_capacity(CHUNK_BYTES, ChunkWriter(sender));
+            // It fails only when the caller has gone.
+            serde_json::to_writer(&mut writer, &Results::streamed(snapshot.view(), &artifacts)).ok()?;
+            writer.flush().ok()
+        });
+        Ok(Response::new(Box::pin(ReceiverStream::new(chunks))))
+    }
+
+    async fn cancel(&self, request: Request<ChangeRequest>) -> Answer<Changed> {
+        self.change(request, "cancelled", Cluster::cancel).await
+    }
+
+    async fn retry(&self, request: Request<ChangeRequest>) -> Answer<Changed> {
+        self.change(request, "retried", Cluster::retry).await
+    }
+
+    async fn delete(&self, request: Request<ChangeRequest>) -> Answer<Changed> {
+        self.change(request, "deleted", Cluster::delete).await
+    }
+
+    async fn drain(&self, request: Request<DrainRequest>) -> Answer<Drained> {
+        let request = request.into_inner();
+        let drain = move |core: &mut Core| core.cluster.drain(&request.worker, request.mode(), core.now);
+        Ok(Response::new(Drained { workers: self.engine.ask(drain).await?? }))
     }
 
     async fn work(&self, request: Request<Streaming<WorkerMessage>>) -> Answer<Self::WorkStream> {
@@ -125,59 +180,33 @@ impl Coordinator for Api {
     }
 }
 
-/// Clients check a sweep as they read it, but the engine must not depend on that.
-fn read_sweep(json: &str) -> anyhow::Result<Sweep> {
-    let sweep: Sweep = serde_json::from_str(json)?;
-    anyhow::ensure!(!sweep.seeds.is_empty() && !sweep.trials().is_empty(), "it has no jobs");
-    sweep.trials().iter().try_for_each(|trial| trial.settings.validate())?;
-    Ok(sweep)
+/// Sends each piece that is written as a message, at the pace of its reader.
+struct ChunkWriter(mpsc::Sender<Result<Chunk, Status>>);
+
+impl Write for ChunkWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let data = &bytes[..bytes.len().min(CHUNK_BYTES)];
+        self.0.blocking_send(Ok(Chunk { data: data.to_vec() })).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        Ok(data.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
-/// Keeps a worker registered for as long as its messages come.
-async fn attend(
-    engine: Engine,
-    hello: Hello,
-    address: IpAddr,
-    link: Link,
-    mut messages: Streaming<WorkerMessage>,
-) -> Result<(), Status> {
-    let Hello { worker, devices, held: replayed, .. } = hello;
-    tracing::info!("worker {worker:?} has registered");
-    // Only the engine holds the link, so the worker sees its call end when the engine lets go of it.
-    let session = link.downgrade();
-    let name = worker.clone();
-    let join = move |core: &mut Core| {
-        // Replayed before the worker joins, so that no report can be taken for one about a new attempt.
-        let replayed = replayed.into_iter().map(|report| Event::Reported { worker: name.clone(), report });
-        core.cluster.handle(Event::Leaving(name.clone()), core.now);
-        replayed.for_each(|event| core.cluster.handle(event, core.now));
-        core.links.insert(name.clone(), link);
-        core.cluster.handle(Event::Joined { worker: name, address, devices }, core.now);
-    };
-    engine.tell(join).await?;
+/// Clients check a sweep as they read it, but the engine must not depend on that.
+fn read_sweep(json: &str) -> Result<Sweep, String> {
+    let sweep: Sweep = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    sweep.validate().map(|()| sweep)
+}
 
-    let mut connected = true;
-    while connected {
-        let event = match messages.message().await.map(|message| message.map(|message| message.kind)) {
-            Ok(Some(Some(Kind::Report(report)))) => Event::Reported { worker: worker.clone(), report },
-            Ok(Some(Some(Kind::Leaving(_)))) => Event::Leaving(worker.clone()),
-            Ok(Some(_)) => continue,
-            Ok(None) | Err(_) => Event::Lost(worker.clone()),
-        };
-        connected = !matches!(event, Event::Lost(_));
-        let (worker, session) = (worker.clone(), session.clone());
-        let pass_on = move |core: &mut Core| {
-            // The worker may have connected again before this connection was seen to be dead.
-            let links = core.links.get(&worker).zip(session.upgrade());
-            if links.is_some_and(|(current, own)| current.same_channel(&own)) {
-                core.cluster.handle(event, core.now);
-                if !connected {
-                    tracing::info!("worker {worker:?} has gone");
-                    core.links.remove(&worker);
-                }
-            }
-        };
-        engine.tell(pass_on).await?;
-    }
-    Ok(())
+fn read_caller(caller: Option<Caller>) -> Result<Caller, Status> {
+    let caller = Some(caller.unwrap_or_default()).filter(|caller| caller.user.len() <= MAX_USER_BYTES);
+    caller
+        .ok_or_else(|| Status::invalid_argument(format!("a user's name may be {MAX_USER_BYTES} bytes long")))
+}
+
+fn internal(error: JoinError) -> Status {
+    Status::internal(error.to_string())
 }

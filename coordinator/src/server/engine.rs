@@ -2,25 +2,41 @@
 //! its commands or answers goes out.
 
 use std::collections::HashMap;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::Context;
 use sedcoord_proto::Command;
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 use tonic::Status;
 
 use crate::artifacts::Artifacts;
-use crate::cluster::{Cluster, Records};
-use crate::scheduler::Millis;
+use crate::cluster::Cluster;
+use crate::scheduler::{Event, Millis, TaskId};
 use crate::store::Store;
 
-/// The most calls that wait, and that share a commit.
-const BATCH: usize = 1024;
+/// The most calls that wait.
+const QUEUE: usize = 4096;
+/// The most calls that share a commit. A read waits for one commit, so this bounds its delay.
+const BATCH: usize = 256;
+/// How often the cluster is told that time has passed.
+const TICK: Duration = Duration::from_millis(250);
+/// A longer gap means that this process stood still, and no worker could have reached it.
+const LONGEST_TICK: Duration = Duration::from_secs(1);
+/// Deleted tasks are forgotten this many at a time, once their files have gone.
+const ERASED_TOGETHER: usize = 256;
+const REMOVAL_RETRY: Duration = Duration::from_secs(5);
 
-/// The commands for a worker are bounded by its devices: a start, a meeting and two stops for each.
+/// The commands for a worker are bounded by its ranks: a start, a meeting, stops and an acknowledgement for each.
 pub(super) type Link = mpsc::UnboundedSender<Result<Command, Status>>;
 type AfterCommit = Box<dyn FnOnce() + Send>;
 type Call = Box<dyn FnOnce(&mut Core) -> AfterCommit + Send>;
+type Read = Box<dyn FnOnce(&Core) + Send>;
+
+/// The time of day.
+pub(super) fn now() -> Millis {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as Millis
+}
 
 /// What a call can reach.
 pub(super) struct Core {
@@ -28,14 +44,17 @@ pub(super) struct Core {
     /// The current connection of each worker.
     pub links: HashMap<String, Link>,
     pub now: Millis,
+    ticked_at: Instant,
     stopping: bool,
 }
 
 #[derive(Clone)]
 pub(super) struct Engine {
     calls: mpsc::Sender<Call>,
-    /// How many sweeps have finished. Watching it spares those who wait for one any polling delay.
-    pub finished_sweeps: watch::Receiver<usize>,
+    reads: mpsc::Sender<Read>,
+    /// How many sweeps have passed inspection and how many have finished. Watching it spares those who wait for
+    /// either any polling delay.
+    pub milestones: watch::Receiver<[usize; 2]>,
 }
 
 impl Engine {
@@ -45,25 +64,49 @@ impl Engine {
         mut store: Box<dyn Store>,
         artifacts: Artifacts,
     ) -> (Self, impl FnOnce() -> anyhow::Result<()> + Send) {
-        let (calls, mut queue) = mpsc::channel(BATCH);
-        let (finished, finished_sweeps) = watch::channel(0);
+        let ((calls, mut queue), (reads, mut read_queue)) =
+            (mpsc::channel(QUEUE), mpsc::channel::<Read>(QUEUE));
+        let (reached, milestones) = watch::channel([0; 2]);
+        let (runtime, own_calls) = (Handle::current(), calls.downgrade());
         let run = move || {
-            let mut core = Core { cluster, links: HashMap::new(), now: 0, stopping: false };
-            let mut batch = Vec::new();
-            while !core.stopping && queue.blocking_recv_many(&mut batch, BATCH) > 0 {
+            let links = HashMap::new();
+            let mut core = Core { cluster, links, now: now(), ticked_at: Instant::now(), stopping: false };
+            let (mut batch, mut pending_reads) = (Vec::new(), Vec::new());
+            loop {
                 let after_commit = core.apply(batch.drain(..));
-                let changes = core.cluster.take_changes();
-                if changes != Records::default() {
-                    store.commit(&changes.writes()).context("cannot store the state")?;
+                let writes = core.cluster.take_changes();
+                if !writes.is_empty() {
+                    store.commit(&writes).context("cannot store the state")?;
                 }
                 after_commit.into_iter().for_each(|action| action());
-                core.cluster.effects.obsolete.drain(..).for_each(|artifact| artifacts.remove(&artifact));
-                let count = core.cluster.plans().values().filter(|plan| plan.open().is_empty()).count();
-                finished.send_if_modified(|known| std::mem::replace(known, count) != count);
+                let effects = &mut core.cluster.effects;
+                effects.obsolete.drain(..).for_each(|artifact| artifacts.remove(&artifact));
+                if !effects.doomed.is_empty() {
+                    runtime.spawn(erase(
+                        std::mem::take(&mut effects.doomed),
+                        artifacts.clone(),
+                        own_calls.clone(),
+                    ));
+                }
+                let counts = core.milestones();
+                reached.send_if_modified(|known| std::mem::replace(known, counts) != counts);
+                if core.stopping || queue.is_closed() {
+                    return Ok(());
+                }
+                runtime.block_on(async {
+                    tokio::select! {
+                        _ = queue.recv_many(&mut batch, BATCH) => {}
+                        _ = read_queue.recv_many(&mut pending_reads, QUEUE) => {}
+                        () = tokio::time::sleep_until((core.ticked_at + TICK).into()) => {}
+                    }
+                });
+                // Here all that they can see is stored.
+                pending_reads.extend(std::iter::from_fn(|| read_queue.try_recv().ok()).take(QUEUE));
+                core.now = now();
+                pending_reads.drain(..).for_each(|read| read(&core));
             }
-            Ok(())
         };
-        (Self { calls, finished_sweeps }, run)
+        (Self { calls, reads, milestones }, run)
     }
 
     /// Runs `call`, and answers once what it changed is stored.
@@ -72,37 +115,44 @@ impl Engine {
         call: impl FnOnce(&mut Core) -> T + Send + 'static,
     ) -> Result<T, Status> {
         let (reply, answer) = oneshot::channel();
-        self.queue(Box::new(|core| {
+        let call: Call = Box::new(|core| {
             let value = call(core);
             Box::new(|| drop(reply.send(value)))
-        }))
-        .await?;
+        });
+        self.calls.send(call).await.map_err(|_| stopped())?;
+        answer.await.map_err(|_| stopped())
+    }
+
+    /// Looks at the state as it was last stored, ahead of the calls that wait.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Core) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        let (reply, answer) = oneshot::channel();
+        self.reads.send(Box::new(|core| drop(reply.send(read(core))))).await.map_err(|_| stopped())?;
         answer.await.map_err(|_| stopped())
     }
 
     /// Queues `call` and does not wait for it.
     pub async fn tell(&self, call: impl FnOnce(&mut Core) + Send + 'static) -> Result<(), Status> {
-        self.queue(Box::new(|core| {
-            call(core);
-            Box::new(|| ())
-        }))
-        .await
+        self.calls.send(unanswered(call)).await.map_err(|_| stopped())
     }
 
     pub async fn stop(&self) {
         self.tell(|core| core.stopping = true).await.ok();
     }
-
-    async fn queue(&self, call: Call) -> Result<(), Status> {
-        self.calls.send(call).await.map_err(|_| stopped())
-    }
 }
 
 impl Core {
     fn apply(&mut self, calls: impl Iterator<Item = Call>) -> Vec<AfterCommit> {
-        self.now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as Millis;
+        let elapsed = self.ticked_at.elapsed();
+        let tick = (elapsed >= TICK).then(|| {
+            self.ticked_at += elapsed;
+            let event = Event::Elapsed(elapsed.min(LONGEST_TICK).as_millis() as Millis);
+            unanswered(|core| core.cluster.handle(event, core.now))
+        });
         let mut after_commit = Vec::new();
-        for call in calls {
+        for call in calls.chain(tick) {
             after_commit.push(call(self));
             // Addressed now, so that a worker that reconnects within the batch gets none of its old commands.
             for (worker, command) in self.cluster.effects.commands.drain(..) {
@@ -113,6 +163,39 @@ impl Core {
         }
         after_commit
     }
+
+    fn milestones(&self) -> [usize; 2] {
+        let plans = || self.cluster.plans().values();
+        [
+            plans().filter(|plan| plan.is_inspected()).count(),
+            plans().filter(|plan| plan.is_finished()).count(),
+        ]
+    }
+}
+
+fn unanswered(call: impl FnOnce(&mut Core) + Send + 'static) -> Call {
+    Box::new(|core| {
+        call(core);
+        Box::new(|| ())
+    })
+}
+
+/// Removes deleted tasks' files. If the engine stops first, the next one finds the tasks and starts again.
+async fn erase(tasks: Vec<TaskId>, artifacts: Artifacts, calls: mpsc::WeakSender<Call>) -> Option<()> {
+    let engine = || calls.upgrade().filter(|calls| !calls.is_closed());
+    for tasks in tasks.chunks(ERASED_TOGETHER) {
+        for task in tasks {
+            engine()?;
+            while let Err(error) = artifacts.remove_task(task).await {
+                tracing::warn!("cannot remove the files of a deleted task, and will try again: {error:#}");
+                tokio::time::sleep(REMOVAL_RETRY).await;
+                engine()?;
+            }
+        }
+        let event = Event::Erased(tasks.to_vec());
+        engine()?.send(unanswered(|core| core.cluster.handle(event, core.now))).await.ok()?;
+    }
+    Some(())
 }
 
 fn stopped() -> Status {

@@ -21,7 +21,7 @@ const MAX_JOBS_A_SWEEP: usize = 24;
 pub(super) fn router(standing: Standing, artifacts: Artifacts) -> axum::Router {
     let scrape = async move || {
         let rendered = match standing.engine() {
-            Some(engine) => engine.ask(move |core| render(&core.cluster, &artifacts)).await.ok(),
+            Some(engine) => engine.read(move |core| render(&core.cluster, &artifacts)).await.ok(),
             None => None,
         };
         match rendered.transpose() {
@@ -37,7 +37,7 @@ fn render(cluster: &Cluster, artifacts: &Artifacts) -> prometheus::Result<String
     let series = Series::register(&registry)?;
     let scheduler = cluster.scheduler();
     let mut plans: Vec<_> = cluster.plans().values().collect();
-    plans.sort_by_key(|plan| (plan.open().is_empty(), Reverse(plan.record().submission)));
+    plans.sort_by_key(|plan| (plan.is_finished(), Reverse(plan.record().submission)));
     for plan in plans.into_iter().take(MAX_SWEEPS) {
         let sweep = SweepView::new(plan, scheduler);
         series.add_progress(sweep, scheduler);
@@ -116,8 +116,7 @@ impl Series {
         let name = sweep.plan.record().name.as_str();
         let best_first =
             Ranking::of(sweep).order.into_iter().flat_map(|(trial, _)| sweep.plan.jobs_of(trial));
-        let trained =
-            best_first.filter(|job| sweep.train(job).is_some_and(|train| train.trained().is_some()));
+        let trained = best_first.filter(|job| job.objective.is_some());
         for job in trained.take(MAX_JOBS_A_SWEEP).map(|job| JobResults::of(sweep, job, artifacts)) {
             let (trial, seed) = (job.trial.to_string(), job.seed.to_string());
             let source = job.inference.as_ref().map_or("", |inference| &inference.source);

@@ -10,6 +10,7 @@ mod engine;
 mod front;
 mod metrics;
 mod office;
+mod session;
 mod standing;
 mod term;
 pub mod tls;
@@ -18,6 +19,7 @@ mod transfer;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Context;
 use sedcoord_proto::access::Token;
@@ -54,6 +56,8 @@ pub struct Config {
     /// Whether unfinished sweeps carry on without being submitted again. If not, a store that fails ends the
     /// server, where otherwise it is opened again.
     pub resume: bool,
+    /// How long a worker may be without a connection before its tasks go to others.
+    pub lease: Duration,
 }
 
 impl Config {

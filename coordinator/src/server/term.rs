@@ -10,11 +10,11 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Response, Status};
 
 use super::api::Api;
-use super::engine::Engine;
+use super::engine::{Engine, now};
 use super::standing::Role;
 use super::{Config, token};
 use crate::artifacts::Artifacts;
-use crate::cluster::{Cluster, Records};
+use crate::cluster::Cluster;
 use crate::store::Store;
 
 pub(super) struct Term {
@@ -30,11 +30,12 @@ impl Term {
         artifacts: &Artifacts,
         open: impl FnOnce() -> anyhow::Result<S> + Send + 'static,
     ) -> anyhow::Result<Self> {
-        let resume = config.resume;
+        let Config { resume, lease, .. } = *config;
         let restore = move || {
             let mut store = open()?;
-            let mut cluster = Cluster::restore(Records::load(|visit| store.load(visit))?)?;
-            cluster.pause(|_| !resume);
+            let mut cluster = Cluster::restore(|visit| store.load(visit), now())?;
+            cluster.pause(|_| !resume, now());
+            cluster.set_lease(lease);
             anyhow::Ok((cluster, store))
         };
         let (cluster, store) = spawn_blocking(restore).await??;

@@ -1,5 +1,7 @@
 //! Artifacts on their way in and out, in chunks.
 
+use std::borrow::Cow;
+
 use futures_util::TryStreamExt;
 use object_store::buffered::BufWriter;
 use sedcoord_proto::artifact::{CHECKPOINT, CHUNK_BYTES, CURVE, MODEL, PREVIOUS_CHECKPOINT, log_of};
@@ -57,7 +59,7 @@ async fn store(
     let mut writer = artifacts.writer(&artifact)?;
     let asked = artifact.clone();
     let checkpoint =
-        engine.ask(move |core| Ok::<_, Status>(admit(core, &asked)?.artifact(CHECKPOINT))).await??;
+        engine.read(move |core| Ok::<_, Status>(admit(core, &asked)?.artifact(CHECKPOINT))).await??;
     if let Err(status) = receive(artifacts, &mut parts, &mut writer).await {
         writer.abort().await.ok();
         return Err(status);
@@ -107,7 +109,10 @@ async fn next(parts: &mut Streaming<UploadPart>) -> Result<Option<Kind>, Status>
 
 /// The record of the artifact's task, if the artifact is taken. An attempt that has ended may still say how it
 /// went, in its logs and its curve.
-fn admit<'a>(core: &'a Core, Artifact { task, attempt, name }: &Artifact) -> Result<&'a TaskRecord, Status> {
+fn admit<'a>(
+    core: &'a Core,
+    Artifact { task, attempt, name }: &Artifact,
+) -> Result<Cow<'a, TaskRecord>, Status> {
     let scheduler = core.cluster.scheduler();
     let is_account = |record: &TaskRecord| {
         let ranks =

@@ -6,7 +6,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::site::{Process, Site, expect, expect_json, wait_for, wait_until_gone};
+use crate::site::{Process, Server, Site, expect, expect_json, wait_for, wait_until_gone};
 use crate::stand_in::{CRASHES, DIVERGES, HANGS, NEEDS_RESUMING, RUNS_OUT_OF_MEMORY};
 
 pub fn error(job: &Value) -> &str {
@@ -47,7 +47,8 @@ pub fn a_rank_that_makes_no_progress_is_ended() {
 
 pub fn a_killed_workers_job_moves_with_its_checkpoint() {
     let site = Site::new(&format!("seeds = [{NEEDS_RESUMING}]"));
-    let server = site.serve("127.0.0.1:0");
+    let serve = "serve --state runs/s --listen 127.0.0.1:0 --metrics-listen 127.0.0.1:0 --lease-seconds 1";
+    let server = Server::start(site.coord(serve));
     let first = Process::start(site.worker(&server, "--devices cpu"));
     let client = Process::start(site.ask(&server, "submit s.toml --wait --json"));
     let [rank, _] = site.wait_for_checkpoint();

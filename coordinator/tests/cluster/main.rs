@@ -2,6 +2,7 @@
 //!
 //! This program is all three of the test runner, the worker and the worker's ranks: its first argument says which.
 
+mod control;
 mod energy;
 mod faults;
 mod files;
@@ -56,6 +57,10 @@ fn all_trials() -> Vec<Trial> {
         sweeps::a_dry_run_needs_no_server_and_a_waiting_sweep_says_why,
         sweeps::a_gpu_is_shown_to_its_rank_alone_and_an_estimate_is_labelled,
         sweeps::synth_makes_a_data_set_and_refuses_a_folder_in_use,
+        control::a_sweep_is_cancelled_by_its_owner_carries_on_and_is_deleted,
+        control::retry_runs_only_what_failed_and_a_changed_file_keeps_the_earlier_results,
+        control::a_drained_workers_job_moves_and_waiting_jobs_say_why,
+        control::a_state_folder_is_read_and_watched_while_its_run_is_live,
         faults::each_kind_of_failure_has_its_retries_and_stops_no_other_job,
         faults::a_rank_that_makes_no_progress_is_ended,
         faults::a_killed_workers_job_moves_with_its_checkpoint,

@@ -35,13 +35,17 @@ pub async fn every_call_needs_the_token() {
         code(wrong.status(StatusRequest::default()).await),
         code(wrong.submit(SubmitRequest::default()).await),
         code(wrong.watch(SweepName::default()).await),
-        code(wrong.results(SweepName::default()).await),
+        code(wrong.results(ResultsRequest::default()).await),
         code(wrong.work(tokio_stream::empty()).await),
         code(wrong.upload(tokio_stream::empty()).await),
         code(wrong.download(Artifact::default()).await),
+        code(wrong.cancel(ChangeRequest::default()).await),
+        code(wrong.retry(ChangeRequest::default()).await),
+        code(wrong.delete(ChangeRequest::default()).await),
+        code(wrong.drain(DrainRequest::default()).await),
         code(wrong.files(JobId::default()).await),
     ];
-    assert_eq!(codes, [Code::Unauthenticated; 9]);
+    assert_eq!(codes, [Code::Unauthenticated; 13]);
 
     for mut command in [site.ask(&server, "submit s.toml"), site.worker(&server, "--devices cpu")] {
         command.env("SEDCOORD_TOKEN", "mistyped").env("SEDCOORD_LOG", "trace");
@@ -118,5 +122,8 @@ pub async fn artifacts_stay_in_their_folder_and_stale_ones_are_refused() {
             client.upload(tokio_stream::iter(parts.map(|part| UploadPart { kind: Some(part) }))).await;
         assert_eq!([code(uploaded), code(client.download(artifact).await)], expected, "{name}");
     }
-    assert_eq!(code(client.submit(SubmitRequest { sweep_json: "{}".into() }).await), Code::InvalidArgument);
+    assert_eq!(
+        code(client.submit(SubmitRequest { sweep_json: "{}".into(), caller: None }).await),
+        Code::InvalidArgument
+    );
 }

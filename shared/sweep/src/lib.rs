@@ -21,6 +21,7 @@ mod identity;
 mod keys;
 mod lists;
 mod range;
+mod scheduling;
 mod search;
 mod settings;
 mod space;
@@ -35,6 +36,7 @@ pub use error::Error;
 pub use extractor::{Extractor, ExtractorKind, Tap, Vector};
 pub use geometry::Geometry;
 pub use identity::TaskKind;
+pub use scheduling::{DeviceKind, Requires, Scheduling};
 pub use search::{EarlyStopping, Method, Search};
 pub use settings::{
     Augment, Features, LrDecay, Median, Metrics, Mixup, Model, Network, Postprocess, Precision, Select,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Data, Embedding, Extractor, Start, lists};
+use crate::{Data, Embedding, Extractor, Requires, Start, lists};
 
 /// The settings of one trial.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub struct Settings {
     pub postprocess: Postprocess,
     /// What is scored.
     pub metrics: Metrics,
+    /// What each of a job's devices must be.
+    pub requires: Requires,
 }
 
 /// The mel front end.

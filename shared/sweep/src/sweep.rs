@@ -15,11 +15,11 @@ use crate::document::{self, Value};
 use crate::error::Fault;
 use crate::validate::check_name;
 use crate::variant::{self, Base, Variant};
-use crate::{Error, Search, Settings, keys};
+use crate::{Error, Scheduling, Search, Settings, keys};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-const MAX_TRIALS: usize = 2000;
-const MAX_JOBS: usize = 20_000;
+const MAX_TRIALS: usize = 5000;
+const MAX_JOBS: usize = 100_000;
 const CARBON_INTENSITY: &str = "energy.grams_co2_per_kwh";
 const DEFAULT_SEED: u64 = 42;
 
@@ -34,6 +34,8 @@ pub struct Sweep {
     pub grams_co2_per_kwh: Option<f64>,
     /// How trials are chosen and stopped.
     pub search: Search,
+    /// Its standing among the other sweeps on a cluster.
+    pub scheduling: Scheduling,
     trials: Vec<Trial>,
     variants: Vec<VariantSearch>,
     /// What further trials are made from: the file's text, with TPE, and where its paths start.
@@ -93,6 +95,20 @@ impl Sweep {
         &self.trials
     }
 
+    /// Adds a trial after the others.
+    pub fn add_trial(&mut self, trial: Trial) {
+        self.trials.push(trial);
+    }
+
+    /// Checks a sweep that was not read from a file, as one that comes over the network.
+    pub fn validate(&self) -> Result<(), String> {
+        check_size(self.trials.len(), self.seeds.len())?;
+        let trial =
+            |trial: &Trial| check_name("variants", &trial.variant).and_then(|()| trial.settings.validate());
+        let checked = check_name("name", &self.name).and_then(|()| self.scheduling.validate());
+        checked.and_then(|()| self.trials.iter().try_for_each(trial)).map_err(|invalid| invalid.to_string())
+    }
+
     /// The variants, in the order written.
     pub fn variants(&self) -> &[VariantSearch] {
         &self.variants
@@ -124,17 +140,13 @@ fn read_sweep(text: &str, path: &Path) -> Result<Sweep, Fault> {
     let name = read_name(file.get("name").ok_or_else(|| Fault::new("the sweep needs a `name`"))?)?;
     let seeds = file.get("seeds").map_or(Ok(vec![DEFAULT_SEED]), read_seeds)?;
     let grams_co2_per_kwh = document::find(&file, CARBON_INTENSITY).map(read_carbon_intensity).transpose()?;
+    let scheduling = file.get("scheduling").map(read_scheduling).transpose()?.unwrap_or_default();
     let (base, variants) = read_experiment(file, &folders)?;
 
     let sizes: Vec<usize> =
         variants.iter().map(|variant| variant.size(&base.search)).collect::<Result<_, _>>()?;
     let count = sizes.iter().copied().fold(0, usize::saturating_add);
-    if count > MAX_TRIALS || count * seeds.len() > MAX_JOBS {
-        return Err(Fault::new(format!(
-            "{count} trials with {} seeds is too many: a sweep may have {MAX_TRIALS} trials and {MAX_JOBS} jobs",
-            seeds.len()
-        )));
-    }
+    check_size(count, seeds.len()).map_err(Fault::new)?;
     let (mut trials, mut searches) = (Vec::with_capacity(count), Vec::new());
     let is_tpe = base.search.method == crate::Method::Tpe;
     for (variant, size) in variants.iter().zip(sizes) {
@@ -149,13 +161,38 @@ fn read_sweep(text: &str, path: &Path) -> Result<Sweep, Fault> {
         trials.extend(own);
     }
     let source = is_tpe.then(|| (text.to_owned(), folders.clone()));
-    Ok(Sweep { name, seeds, grams_co2_per_kwh, search: base.search, trials, variants: searches, source })
+    Ok(Sweep {
+        name,
+        seeds,
+        grams_co2_per_kwh,
+        search: base.search,
+        scheduling,
+        trials,
+        variants: searches,
+        source,
+    })
+}
+
+fn check_size(trials: usize, seeds: usize) -> Result<(), String> {
+    match trials.saturating_mul(seeds) {
+        0 => Err("it has no jobs".into()),
+        jobs if trials > MAX_TRIALS || jobs > MAX_JOBS => Err(format!(
+            "{trials} trials with {seeds} seeds is too many: a sweep may have {MAX_TRIALS} trials and {MAX_JOBS} jobs"
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn read_scheduling(value: &Value) -> Result<Scheduling, Fault> {
+    let scheduling: Scheduling = document::read("scheduling", value)?;
+    scheduling.validate().map_err(|invalid| Fault::at(value, invalid.to_string()))?;
+    Ok(scheduling)
 }
 
 /// The top-level keys that are not settings.
 fn own_keys() -> serde_json::Value {
     json!({"name": 0, "seeds": 0, "variants": 0, "space": 0, "search": Search::default(),
-        "energy": {"grams_co2_per_kwh": 0}})
+        "energy": {"grams_co2_per_kwh": 0}, "scheduling": Scheduling::default()})
 }
 
 /// The part of a file that its trials are made from.

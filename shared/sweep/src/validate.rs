@@ -23,11 +23,11 @@ pub struct Invalid {
 
 type Checked = Result<(), Invalid>;
 
-fn require(key: &str, holds: bool, reason: impl FnOnce() -> String) -> Checked {
+pub(crate) fn require(key: &str, holds: bool, reason: impl FnOnce() -> String) -> Checked {
     if holds { Ok(()) } else { Err(Invalid { key: key.to_owned(), reason: reason() }) }
 }
 
-fn within<T: PartialOrd + Debug>(key: &str, value: T, range: RangeInclusive<T>) -> Checked {
+pub(crate) fn within<T: PartialOrd + Debug>(key: &str, value: T, range: RangeInclusive<T>) -> Checked {
     require(key, range.contains(&value), || {
         format!("must be from {:?} to {:?}, not {value:?}", range.start(), range.end())
     })
@@ -57,6 +57,7 @@ impl Settings {
         require("train.devices", self.train.epochs > 0 || self.train.devices == 1, || {
             "must be 1 where `train.epochs` is 0, since nothing is trained".into()
         })?;
+        self.requires.validate()?;
         self.validate_data()
     }
 

@@ -190,7 +190,7 @@ fn oversized_input_is_refused_before_it_is_expanded() {
     let values = format!("{:?}", Vec::from_iter(1..1000));
     let grid =
         ["train.epochs", "train.lr", "model.gru_hidden"].map(|key| format!("space.'{key}' = {values}\n"));
-    assert!(parse(&grid.concat()).unwrap_err().message.contains("a sweep may have 2000 trials"));
+    assert!(parse(&grid.concat()).unwrap_err().message.contains("a sweep may have 5000 trials"));
     assert!(parse(&format!("seeds = {}", "[".repeat(100_000))).is_err());
     assert!(parse(&format!("space.'{}' = [1]", "a.".repeat(100_000))).is_err());
 

@@ -1,29 +1,46 @@
 //! Stories of tasks and workers.
 
-mod random;
+mod leases;
+mod sharing;
 mod wide;
 
 use sedcoord_proto::artifact::CHECKPOINT;
+use sedcoord_proto::attempt::End;
 use sedcoord_proto::device::Kind::{Cpu, Cuda, Host};
 use sedcoord_proto::failure::Kind;
 use sedcoord_proto::{
-    EnergySource, Needs, Phase, RankId, Start, Stopped, TaskSpec, TrainResult, TrainSpec, command, device,
-    report, task_result, task_spec,
+    EnergySource, Phase, RankId, Start, Stopped, TaskSpec, TrainResult, TrainSpec, command, device, report,
+    task_result, task_spec,
 };
 
 use super::*;
 use crate::testing::{device, energy, failure, joined, result};
 
-fn task(sweep: &str, id: &str) -> Task {
+const LEASE: Millis = 30_000;
+
+fn terms(sweep: &str) -> Terms {
+    Terms { sweep: sweep.into(), submission: 1, ..Terms::default() }
+}
+
+fn wanted_on(id: &str, terms: Terms) -> Event {
+    Event::Wanted { id: id.into(), terms: terms.into() }
+}
+
+fn wanted(sweep: &str, id: &str) -> Event {
+    wanted_on(id, terms(sweep))
+}
+
+fn needing(id: &str, needs: Needs) -> Event {
+    wanted_on(id, Terms { needs, ..terms("a") })
+}
+
+fn order(id: &str, _: &Terms) -> Order {
     let spec = TaskSpec { kind: Some(task_spec::Kind::Train(TrainSpec::default())), ..TaskSpec::default() };
-    Task {
-        id: id.into(),
-        label: id.into(),
-        sweep: sweep.into(),
-        submission: 1,
-        spec: Some(spec),
-        ..Task::default()
-    }
+    Order { label: id.into(), spec, inputs: Vec::new() }
+}
+
+fn stopped() -> report::End {
+    report::End::Stopped(Stopped {})
 }
 
 fn success() -> report::End {
@@ -39,32 +56,43 @@ struct Story {
     scheduler: Scheduler,
     effects: Effects,
     last_start: Start,
+    acked: Vec<String>,
+    stored: BTreeMap<TaskId, Option<Vec<u8>>>,
 }
 
 impl Story {
     /// One worker `w`, running the task `t`.
     fn running() -> Self {
         let mut story = Self::default();
+        story.scheduler.set_lease(LEASE);
         story.join("w", Cuda, "H100");
-        assert_eq!(story.tell(Event::Wanted(task("a", "t"))), ["t#1 on w"]);
+        assert_eq!(story.tell(wanted("a", "t")), ["t#1 on w"]);
         story
     }
 
-    /// Returns the commands that follow.
+    /// Returns the commands that follow, but for acknowledgements.
     fn tell(&mut self, event: Event) -> Vec<String> {
         self.scheduler.apply(event, 0, &mut self.effects);
-        self.scheduler.dispatch(0, &mut self.effects);
+        self.commands()
+    }
+
+    fn commands(&mut self) -> Vec<String> {
+        self.scheduler.dispatch(0, &mut self.effects, order);
+        self.stored.extend(self.scheduler.take_changed_tasks());
         let describe = |(worker, command): (String, Command)| match command.kind.unwrap() {
             command::Kind::Start(start) => {
                 let id = start.id.clone().unwrap();
                 self.last_start = start;
-                format!("{}#{} on {worker}", id.task, id.attempt)
+                Some(format!("{}#{} on {worker}", id.task, id.attempt))
             }
-            command::Kind::Stop(id) => format!("stop {}#{}", id.task, id.attempt),
-            command::Kind::Meet(meet) => format!("{worker} meets at {}", meet.rendezvous),
-            command::Kind::Ack(id) => format!("ack {}#{}", id.task, id.attempt),
+            command::Kind::Stop(id) => Some(format!("stop {}#{}", id.task, id.attempt)),
+            command::Kind::Meet(meet) => Some(format!("{worker} meets at {}", meet.rendezvous)),
+            command::Kind::Ack(id) => {
+                self.acked.push(format!("{}#{}", id.task, id.attempt));
+                None
+            }
         };
-        self.effects.commands.drain(..).map(describe).collect()
+        self.effects.commands.drain(..).filter_map(describe).collect()
     }
 
     fn join(&mut self, worker: &str, kind: device::Kind, model: &str) -> Vec<String> {
@@ -78,7 +106,7 @@ impl Story {
         joules: f64,
         end: Option<report::End>,
     ) -> Vec<String> {
-        let id = Some(RankId { task: task.into(), attempt, rank: 0 });
+        let id = Some(RankId { task: task.into(), attempt, ..RankId::default() });
         let report = Report { id, energy: Some(energy(&[(Phase::Train, joules)])), end, ..Report::default() };
         self.tell(Event::Reported { worker: worker.into(), report })
     }
@@ -91,8 +119,8 @@ impl Story {
         self.tell(Event::Stored { artifact: checkpoint("t", attempt), checkpoint_step: Some(step) });
     }
 
-    fn record(&self) -> &TaskRecord {
-        &self.scheduler.tasks()["t"]
+    fn record(&self) -> TaskRecord {
+        self.scheduler.tasks().get("t").unwrap().into_owned()
     }
 
     fn joules(&self) -> f64 {
@@ -100,7 +128,7 @@ impl Story {
     }
 
     fn reason(&self) -> String {
-        self.scheduler.waiting("a")[0].reason.clone()
+        self.scheduler.waiting("a").next().unwrap().reason
     }
 }
 
@@ -109,7 +137,7 @@ fn bad_input_and_a_jobs_own_failure_are_never_retried() {
     for kind in [Kind::Input, Kind::Job] {
         let mut story = Story::running();
         assert!(story.end("w", ("t", 1), failure(kind)).is_empty());
-        assert_eq!((story.record().state(), story.effects.settled.len()), (State::Failed, 1));
+        assert_eq!((story.record().state(), story.acked.len()), (State::Failed, 1));
     }
 }
 
@@ -121,7 +149,7 @@ fn only_attempts_without_progress_count_towards_the_limit() {
         assert_eq!(story.end("w", ("t", attempt), failure(Kind::Machine)).len(), 1);
     }
     for attempt in 6..=10 {
-        assert_eq!(story.end("w", ("t", attempt), report::End::Stopped(Stopped {})).len(), 1);
+        assert_eq!(story.end("w", ("t", attempt), stopped()).len(), 1);
     }
     for attempt in 11..=13 {
         // The same step again is no progress.
@@ -130,15 +158,16 @@ fn only_attempts_without_progress_count_towards_the_limit() {
     }
     assert_eq!(story.record().failure.as_ref().unwrap().message, "3 attempts made no progress: it broke");
 
-    assert!(story.tell(Event::Wanted(task("a", "t"))).is_empty());
-    assert_eq!(story.tell(Event::Wanted(Task { submission: 2, ..task("a", "t") })), ["t#14 on w"]);
+    assert!(story.tell(wanted("a", "t")).is_empty());
+    story.tell(Event::Revived { id: "t".into(), submission: 2 });
+    assert_eq!(story.tell(wanted("a", "t")), ["t#14 on w"]);
     assert_eq!(story.end("w", ("t", 14), failure(Kind::Machine)), ["t#15 on w"]);
 }
 
 #[test]
 fn running_out_of_memory_twice_fails_the_task_and_not_the_device() {
     let mut story = Story::running();
-    story.tell(Event::Wanted(task("a", "next")));
+    story.tell(wanted("a", "next"));
     assert_eq!(story.end("w", ("t", 1), failure(Kind::OutOfMemory)), ["t#2 on w"]);
     assert_eq!(story.end("w", ("t", 2), failure(Kind::OutOfMemory)), ["next#1 on w"]);
     assert_eq!(story.record().state(), State::Failed);
@@ -148,10 +177,10 @@ fn running_out_of_memory_twice_fails_the_task_and_not_the_device() {
 fn a_task_moves_away_from_stale_files_and_fails_when_every_worker_has_them() {
     let mut story = Story::running();
     story.join("v", Cuda, "H100");
-    story.tell(Event::Wanted(task("a", "other")));
+    story.tell(wanted("a", "other"));
     assert!(story.end("w", ("t", 1), failure(Kind::StaleFiles)).is_empty());
     assert!(story.reason().contains("waits for another"));
-    assert_eq!(story.tell(Event::Wanted(task("a", "third"))), ["third#1 on w"]);
+    assert_eq!(story.tell(wanted("a", "third")), ["third#1 on w"]);
     assert_eq!(story.end("v", ("other", 1), success()), ["t#2 on v"]);
     story.end("v", ("t", 2), failure(Kind::StaleFiles));
     assert!(story.record().failure.as_ref().unwrap().message.contains("submit again"));
@@ -189,7 +218,7 @@ fn repeated_late_or_foreign_reports_count_nothing_twice() {
 fn a_worker_that_shuts_down_takes_nothing_new_and_its_task_is_not_blamed() {
     let mut story = Story::running();
     story.tell(Event::Leaving("w".into()));
-    assert!(story.tell(Event::Lost("w".into())).is_empty());
+    assert!(story.tell(Event::Disconnected("w".into())).is_empty());
     assert_eq!(story.record().attempts[0].end(), End::Preempted);
     assert_eq!(story.reason(), "no worker is registered");
 }
@@ -197,11 +226,12 @@ fn a_worker_that_shuts_down_takes_nothing_new_and_its_task_is_not_blamed() {
 #[test]
 fn a_stopped_task_holds_its_device_until_its_process_is_gone() {
     let mut story = Story::running();
-    story.tell(Event::Wanted(task("a", "next")));
+    story.tell(wanted("a", "next"));
     assert_eq!(story.tell(Event::Withdrawn("t".into())), ["stop t#1"]);
     assert_eq!(story.reason(), "every device that fits is busy");
-    assert_eq!(story.end("w", ("t", 1), success()), ["next#1 on w"]);
-    assert_eq!(story.record().state(), State::Idle);
+    story.store_checkpoint(1, 10);
+    assert_eq!(story.end("w", ("t", 1), stopped()), ["next#1 on w"]);
+    assert_eq!((story.record().state(), story.record().checkpoint_step), (State::Waiting, 10));
 }
 
 #[test]
@@ -209,38 +239,27 @@ fn cpu_slots_work_only_until_a_gpu_registers_but_host_slots_always_do() {
     let mut story = Story::default();
     story.join("cpu", Cpu, "Xeon");
     story.join("host", Host, "Xeon");
-    assert_eq!(story.tell(Event::Wanted(task("a", "t"))), ["t#1 on cpu"]);
+    assert_eq!(story.tell(wanted("a", "t")), ["t#1 on cpu"]);
     story.join("gpu", Cuda, "H100");
     story.tell(Event::Lost("gpu".into()));
     story.end("cpu", ("t", 1), success());
-    assert!(story.tell(Event::Wanted(task("a", "next"))).is_empty());
+    assert!(story.tell(wanted("a", "next")).is_empty());
     assert!(story.reason().starts_with("no GPU worker is left"));
-    let needs = Some(Needs { host_only: true, ..Needs::default() });
-    assert_eq!(story.tell(Event::Wanted(Task { needs, ..task("a", "light") })), ["light#1 on host"]);
+    assert_eq!(
+        story.tell(needing("light", Needs { host_only: true, ..Needs::default() })),
+        ["light#1 on host"]
+    );
 }
 
 #[test]
 fn a_group_stays_on_one_device_model_and_holds_back_nothing_else() {
-    let grouped = |id| Task {
-        needs: Some(Needs { model_group: Some("g".into()), ..Needs::default() }),
-        ..task("a", id)
-    };
+    let grouped = |id| needing(id, Needs { model_group: Some("g".into()), ..Needs::default() });
     let mut story = Story::default();
     story.join("h", Cuda, "H100");
-    story.tell(Event::Wanted(grouped("first")));
-    story.tell(Event::Wanted(grouped("second")));
+    story.tell(grouped("first"));
+    story.tell(grouped("second"));
     assert!(story.join("a", Cuda, "A100").is_empty());
     assert!(story.reason().starts_with("every H100 is busy"));
-    assert_eq!(story.tell(Event::Wanted(task("a", "t"))), ["t#1 on a"]);
+    assert_eq!(story.tell(wanted("a", "t")), ["t#1 on a"]);
     assert_eq!(story.end("h", ("first", 1), success()), ["second#1 on h"]);
-}
-
-#[test]
-fn a_free_device_goes_to_the_sweep_that_has_the_fewest() {
-    let mut story = Story::default();
-    for (sweep, id) in [("a", "a1"), ("a", "a2"), ("a", "a3"), ("b", "b1"), ("b", "b2")] {
-        story.tell(Event::Wanted(task(sweep, id)));
-    }
-    let started = ["w", "x", "y", "z"].map(|worker| story.join(worker, Cuda, "H100").concat());
-    assert_eq!(started, ["a1#1 on w", "b1#1 on x", "a2#1 on y", "b2#1 on z"]);
 }

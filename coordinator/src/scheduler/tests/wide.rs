@@ -3,7 +3,7 @@
 use super::*;
 
 fn wide(sweep: &str, id: &str, devices: u32) -> Event {
-    Event::Wanted(Task { needs: Some(Needs { devices, ..Needs::default() }), ..task(sweep, id) })
+    wanted_on(id, Terms { needs: Needs { devices, ..Needs::default() }, ..terms(sweep) })
 }
 
 fn gpus(count: usize, model: &str) -> Vec<Device> {
@@ -11,16 +11,18 @@ fn gpus(count: usize, model: &str) -> Vec<Device> {
 }
 
 fn at(worker: &str, address: &str, devices: Vec<Device>) -> Event {
-    Event::Joined { worker: worker.into(), address: address.parse().unwrap(), devices }
-}
-
-fn stopped() -> report::End {
-    report::End::Stopped(Stopped {})
+    Event::Joined {
+        worker: worker.into(),
+        address: address.parse().unwrap(),
+        devices,
+        held: Vec::new(),
+        leaving: false,
+    }
 }
 
 impl Story {
     /// The task `t`, with rank 0 on `v` and rank 1 on `w`.
-    fn spanning() -> Self {
+    pub fn spanning() -> Self {
         let mut story = Self::default();
         story.tell(at("v", "192.0.2.1", gpus(1, "H100")));
         story.tell(at("w", "192.0.2.2", gpus(1, "H100")));
@@ -29,14 +31,14 @@ impl Story {
     }
 
     /// A report from a rank of the first attempt at `t`.
-    fn hear(&mut self, rank: u32, report: Report) -> Vec<String> {
+    pub fn hear(&mut self, rank: u32, report: Report) -> Vec<String> {
         let worker = self.record().attempts[0].ranks[rank as usize].worker.clone();
-        let id = Some(RankId { task: "t".into(), attempt: 1, rank });
+        let id = Some(RankId { task: "t".into(), attempt: 1, rank, started_at: 0 });
         let energy = Some(energy(&[(Phase::Train, 10.0)]));
         self.tell(Event::Reported { worker, report: Report { id, energy, ..report } })
     }
 
-    fn end_rank(&mut self, rank: u32, end: report::End) -> Vec<String> {
+    pub fn end_rank(&mut self, rank: u32, end: report::End) -> Vec<String> {
         self.hear(rank, Report { end: Some(end), ..Report::default() })
     }
 
@@ -65,11 +67,11 @@ fn ranks_meet_at_rank_0_and_the_result_waits_for_every_ranks_energy() {
 fn a_task_waits_for_one_worker_that_is_large_enough_and_stays_on_loopback() {
     let mut story = Story::default();
     story.tell(at("big", "192.0.2.1", gpus(2, "H100")));
-    story.tell(Event::Wanted(task("a", "narrow")));
+    story.tell(wanted("a", "narrow"));
     story.tell(at("small", "192.0.2.2", gpus(1, "H100")));
     assert!(story.tell(wide("a", "t", 2)).is_empty());
     assert_eq!(story.reason(), "it needs 2 devices at once, and has 1 so far");
-    assert_eq!(story.tell(Event::Wanted(task("a", "later"))), ["later#1 on small"]);
+    assert_eq!(story.tell(wanted("a", "later")), ["later#1 on small"]);
     assert_eq!(story.end("big", ("narrow", 1), success()), ["t#1 on big"; 2]);
     assert_eq!(
         (&*story.last_start.address, &*story.last_start.neighbours),
@@ -82,7 +84,7 @@ fn narrow_tasks_do_not_starve_a_wide_one_even_if_they_are_older() {
     let mut story = Story::default();
     story.tell(joined("w", gpus(2, "H100")));
     for id in ["a1", "a2", "a3", "a4"] {
-        story.tell(Event::Wanted(task("a", id)));
+        story.tell(wanted("a", id));
     }
     story.tell(wide("b", "t", 2));
     assert!(story.end("w", ("a1", 1), success()).is_empty());
@@ -98,8 +100,11 @@ fn a_task_that_can_never_fit_holds_nothing_back_and_says_why() {
     story.tell(wide("a", "t", 2));
     assert!(story.reason().contains("of one model, and the workers have only 1"));
     story.tell(at("far", "192.0.2.1", gpus(1, "H100")));
-    assert!(story.reason().contains("--collective-address") && story.scheduler.waiting("a")[0].too_wide);
-    assert!(["x", "y", "z"].iter().all(|id| story.tell(Event::Wanted(task("a", id))).len() == 1));
+    assert!(
+        story.reason().contains("--collective-address")
+            && story.scheduler.waiting("a").all(|lane| lane.cannot_fit)
+    );
+    assert!(["x", "y", "z"].iter().all(|id| story.tell(wanted("a", id)).len() == 1));
 }
 
 #[test]
@@ -107,7 +112,7 @@ fn the_root_cause_is_reported_although_a_broken_connection_comes_first() {
     let mut story = Story::spanning();
     assert_eq!(story.break_connection(0), ["stop t#1"]);
     assert!(story.end_rank(1, failure(Kind::Job)).is_empty());
-    let failure = story.record().failure.as_ref().unwrap();
+    let failure = story.record().failure.unwrap();
     assert_eq!((failure.kind(), &*failure.message), (Kind::Job, "rank 1 on w: it broke"));
 }
 
@@ -132,7 +137,7 @@ fn a_peers_shutdown_or_loss_explains_a_broken_connection() {
     story.store_checkpoint(1, 10);
     story.end_rank(0, stopped());
     assert_eq!(story.record().attempts[0].end(), End::WorkerLost);
-    assert_eq!(story.tell(Event::Wanted(Task { submission: 2, ..task("a", "t") })), ["t#2 on v"]);
+    assert_eq!(story.tell(wanted("a", "t")), ["t#2 on v"]);
     assert_eq!((story.last_start.world, &*story.last_start.inputs), (1, &[checkpoint("t", 1)][..]));
 }
 

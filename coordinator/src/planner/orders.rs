@@ -1,0 +1,107 @@
+//! What the scheduler is told of a plan's tasks: their terms when they are queued, and their orders when they start.
+
+use std::sync::Arc;
+
+use sedcoord_proto::artifact::{MANIFEST, MODEL};
+use sedcoord_proto::task_spec::Kind;
+use sedcoord_proto::{EvaluateSpec, InspectSpec, MeterSpec, TaskSpec, TrainSpec};
+
+use super::{Job, Plan, Role, TrialTasks};
+use crate::scheduler::{Needs, Order, Terms};
+use crate::status::State;
+
+impl Plan {
+    /// The terms on which it wants the task, if it does.
+    pub fn wants(&self, id: &str) -> Option<&Arc<Terms>> {
+        let watch = self.watched.get(id).filter(|_| !self.paused)?;
+        let trial = &self.trials[self.jobs[watch.jobs[0] as usize].trial];
+        Some(match watch.role {
+            Role::Inspect => &self.inspect_terms,
+            Role::Train => &trial.train_terms,
+            Role::Evaluate => &trial.evaluate_terms,
+            Role::Meter => &self.meter_terms,
+        })
+    }
+
+    /// The order for a task that it wants.
+    pub fn order(&self, id: &str) -> Order {
+        let job = self.first_job_of(id);
+        let settings_json =
+            serde_json::to_string(&self.trial(job).settings).expect("settings are plain data");
+        let manifest = (self.inspection(job).clone(), MANIFEST);
+        let (kind, inputs) = match self.watched[id].role {
+            Role::Inspect => (Kind::Inspect(InspectSpec {}), Vec::new()),
+            Role::Train => (Kind::Train(TrainSpec { seed: job.seed }), vec![manifest]),
+            Role::Meter => (Kind::Meter(MeterSpec {}), vec![manifest]),
+            Role::Evaluate => {
+                let model = (job.tasks.as_ref().expect("it has trained").train.clone(), MODEL);
+                (
+                    Kind::Evaluate(EvaluateSpec { test_set: self.test_set(job, id).into() }),
+                    vec![manifest, model],
+                )
+            }
+        };
+        Order { label: self.label(id), spec: TaskSpec { settings_json, kind: Some(kind) }, inputs }
+    }
+
+    /// What people call a task that it wants.
+    pub fn label(&self, id: &str) -> String {
+        let job = self.first_job_of(id);
+        let trial = self.trial(job);
+        match self.watched[id].role {
+            Role::Inspect => format!("inspect {}", trial.variant),
+            Role::Train => format!("train {}", self.job_name(job)),
+            Role::Evaluate => format!("evaluate {} on {}", self.job_name(job), self.test_set(job, id)),
+            Role::Meter => format!("meter {}-t{}", trial.variant, trial.number),
+        }
+    }
+
+    /// Makes room for the jobs of the sweep's trial at `index`, which is the first that has none.
+    pub(super) fn add_jobs(&mut self, index: usize) {
+        let trial = &self.sweep.trials()[index];
+        let needs = Needs { requires: trial.settings.requires.clone(), ..Needs::default() };
+        let train_terms = self.terms(false, Needs { devices: trial.settings.train.devices, ..needs.clone() });
+        let evaluate_terms = self.terms(true, needs);
+        self.trials.push(TrialTasks { inspection: self.inspection_id(trial), train_terms, evaluate_terms });
+        let job = |&seed| Job {
+            trial: index,
+            seed,
+            tasks: None,
+            state: State::Queued,
+            stopped: None,
+            objective: None,
+        };
+        self.jobs.extend(self.sweep.seeds.iter().map(job));
+        self.counts[State::Queued as usize] += self.sweep.seeds.len() as u64;
+    }
+
+    /// All architectures are metered on one device model, so it must be one that the most demanding trial fits.
+    pub(super) fn set_sweep_terms(&mut self) {
+        let requires = self.sweep.trials().iter().map(|trial| &trial.settings.requires).max();
+        let requires = requires.cloned().unwrap_or_default();
+        self.meter_terms =
+            self.terms(true, Needs { model_group: Some(self.meter_group()), requires, ..Needs::default() });
+        self.inspect_terms = self.terms(false, Needs { host_only: true, ..Needs::default() });
+    }
+
+    fn terms(&self, follows_up: bool, needs: Needs) -> Arc<Terms> {
+        let (record, scheduling) = (self.record(), self.sweep.scheduling);
+        Arc::new(Terms {
+            sweep: record.name.clone(),
+            submission: record.submission,
+            owner: record.owner.clone(),
+            priority: scheduling.priority,
+            share: scheduling.share,
+            follows_up,
+            needs,
+        })
+    }
+
+    fn first_job_of(&self, id: &str) -> &Job {
+        &self.jobs[self.watched[id].jobs[0] as usize]
+    }
+
+    fn test_set<'a>(&'a self, job: &'a Job, id: &str) -> &'a str {
+        self.evaluations(job).find(|(_, task)| ***task == *id).expect("it is one of the job's").0
+    }
+}

@@ -1,0 +1,200 @@
+//! Takes jobs from task to task, and keeps their states.
+
+use std::sync::Arc;
+
+use sedcoord_proto::stop::Reason;
+use sedcoord_proto::task_record::State as TaskState;
+use sedcoord_proto::{Outlook, TaskRecord};
+
+use super::{Job, JobTasks, Plan, Role, Watch};
+use crate::scheduler::{Scheduler, TaskId, Tasks};
+use crate::status::State;
+
+/// The time on devices that a plan's finished tasks took.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Pace {
+    trainings: u64,
+    training_millis: u64,
+    evaluation_millis: u64,
+}
+
+impl Pace {
+    /// For the training of one job, and for its evaluations. `None` until one has trained.
+    pub fn job_millis(&self) -> Option<[f64; 2]> {
+        let mean = |millis| millis as f64 / self.trainings as f64;
+        (self.trainings > 0).then(|| [self.training_millis, self.evaluation_millis].map(mean))
+    }
+}
+
+fn device_millis(record: &TaskRecord) -> u64 {
+    let attempts = record.attempts.iter();
+    attempts
+        .map(|attempt| attempt.ended_at.saturating_sub(attempt.started_at) * attempt.ranks.len() as u64)
+        .sum()
+}
+
+impl Plan {
+    /// Asks for the first tasks that have no result yet. A restored plan thus goes straight to where it was.
+    pub fn begin(&mut self, scheduler: &Scheduler) {
+        (0..self.trials.len()).for_each(|trial| self.begin_trial(trial, scheduler.tasks()));
+        self.pass_inspection(scheduler);
+    }
+
+    /// Takes note that the state of task `id` has changed.
+    pub fn touch(&mut self, id: &TaskId, scheduler: &Scheduler) {
+        if self.watched.is_empty() && self.stopping.is_empty() {
+            return;
+        }
+        let (tasks, state) = (scheduler.tasks(), scheduler.tasks().state(id));
+        if state != TaskState::Running {
+            self.stopping.remove(id);
+        }
+        let Some(Watch { role, jobs }) = self.watched.get(id).cloned() else { return };
+        let failure_changed =
+            if state == TaskState::Failed { self.failed.insert(id.clone()) } else { self.failed.remove(id) };
+        if state == TaskState::Succeeded {
+            self.watched.remove(id);
+            self.successes += 1;
+        }
+        match (role, state) {
+            (Role::Inspect, TaskState::Succeeded) => {
+                let mut trials: Vec<usize> = jobs.iter().map(|job| self.jobs[*job as usize].trial).collect();
+                trials.dedup();
+                trials.into_iter().for_each(|trial| self.begin_trial(trial, tasks));
+                self.pass_inspection(scheduler);
+            }
+            // One inspection's failure is every job's, since nothing trains unless all of the data is sound.
+            (Role::Inspect, _) if failure_changed => {
+                (0..self.jobs.len()).for_each(|job| self.refresh(job, tasks))
+            }
+            (Role::Inspect, _) => {}
+            (Role::Train, TaskState::Succeeded) => {
+                jobs.iter().for_each(|job| self.pursue(*job as usize, tasks))
+            }
+            _ => {
+                if (role, state) == (Role::Evaluate, TaskState::Succeeded) {
+                    self.pace.evaluation_millis += tasks.get(id).map_or(0, |record| device_millis(&record));
+                }
+                jobs.iter().for_each(|job| self.refresh(*job as usize, tasks));
+            }
+        }
+    }
+
+    /// The inspection whose failure is the job's.
+    pub fn failed_inspection(&self, job: &Job) -> Option<&TaskId> {
+        match job.tasks {
+            Some(_) => None,
+            None if self.is_inspected() => self.failed.get(self.inspection(job)),
+            None => self.failed.first(),
+        }
+    }
+
+    /// Asks for the trial's inspection or, once that has passed, for its jobs' tasks.
+    pub(super) fn begin_trial(&mut self, trial: usize, tasks: &Tasks) {
+        let inspection = self.trials[trial].inspection.clone();
+        if !self.found.contains_key(&inspection) {
+            match tasks.get(&inspection).and_then(|record| record.inspected().cloned()) {
+                Some(found) => drop(self.found.insert(inspection.clone(), Arc::new(found))),
+                None => {
+                    for job in self.job_range(trial) {
+                        self.ask(&inspection, Role::Inspect, job, tasks);
+                        self.refresh(job, tasks);
+                    }
+                    return;
+                }
+            }
+        }
+        if self.is_inspected() {
+            let identities = self.job_tasks(&self.sweep.trials()[trial], &self.found[&inspection]);
+            for (job, ids) in self.job_range(trial).zip(identities) {
+                let meter = ids.meter.clone();
+                self.jobs[job].tasks = Some(ids);
+                self.ask(&meter, Role::Meter, job, tasks);
+                self.pursue(job, tasks);
+            }
+        }
+    }
+
+    pub(super) fn refresh(&mut self, index: usize, tasks: &Tasks) {
+        let state = self.state_of(&self.jobs[index], tasks);
+        self.counts[std::mem::replace(&mut self.jobs[index].state, state) as usize] -= 1;
+        self.counts[state as usize] += 1;
+    }
+
+    /// Lets the jobs begin, if the last inspection has just passed.
+    pub(super) fn pass_inspection(&mut self, scheduler: &Scheduler) {
+        if self.is_inspected() || !self.watched.is_empty() || self.found.is_empty() || self.halted {
+            return;
+        }
+        let tasks = scheduler.tasks();
+        let inspected = self.sweep.trials().iter().zip(&self.trials);
+        let meters =
+            inspected.filter_map(|(trial, ids)| Some(self.meter_id(trial, self.found.get(&ids.inspection)?)));
+        let readings: Vec<_> = meters.map(|id| tasks.get(&id)?.metered().cloned()).collect();
+        // The device may have a working meter by now, and be free of other processes.
+        let is_spoilt =
+            readings.iter().flatten().any(|reading| reading.disturbed || reading.joules_per_clip.is_none());
+        if is_spoilt || readings.contains(&None) && scheduler.is_stranded(&self.meter_terms.needs) {
+            self.submission.record.meter_round += 1;
+            self.set_sweep_terms();
+        }
+        self.submission.record.outlook = Some(Outlook::default());
+        self.news.inspected = true;
+        (0..self.trials.len()).for_each(|trial| self.begin_trial(trial, tasks));
+    }
+
+    /// Asks for the job's training or, once that has succeeded, for its evaluations.
+    fn pursue(&mut self, job: usize, tasks: &Tasks) {
+        let JobTasks { train, evaluations, .. } =
+            self.jobs[job].tasks.clone().expect("it has been inspected");
+        self.ask(&train, Role::Train, job, tasks);
+        if self.jobs[job].stopped.is_none() && tasks.state(&train) == TaskState::Succeeded {
+            let record = tasks.get(&train).expect("it has succeeded");
+            self.jobs[job].objective = record.trained().map(|trained| trained.objective);
+            self.pace.trainings += 1;
+            self.pace.training_millis += device_millis(&record);
+            evaluations.iter().for_each(|id| self.ask(id, Role::Evaluate, job, tasks));
+        }
+        self.refresh(job, tasks);
+    }
+
+    fn ask(&mut self, id: &TaskId, role: Role, job: usize, tasks: &Tasks) {
+        let state = tasks.state(id);
+        if state == TaskState::Succeeded || self.jobs[job].stopped.is_some() {
+            return;
+        }
+        match self.watched.get_mut(id) {
+            Some(watch) => watch.jobs.push(job as u32),
+            None => {
+                self.watched.insert(id.clone(), Watch { role, jobs: vec![job as u32] });
+                self.failed.extend((state == TaskState::Failed).then(|| id.clone()));
+                self.news.tasks.push(id.clone());
+            }
+        }
+    }
+
+    fn state_of(&self, job: &Job, tasks: &Tasks) -> State {
+        let ids = match (job.stopped, &job.tasks) {
+            (Some(Reason::Pruned), _) => return State::Pruned,
+            (Some(Reason::Cancelled | Reason::Budget), _) => return State::Cancelled,
+            (None, None) if self.failed_inspection(job).is_some() => return State::Failed,
+            (None, None) => return State::Queued,
+            (None, Some(ids)) => ids,
+        };
+        let train = tasks.state(&ids.train);
+        let asked = if train == TaskState::Succeeded { &*ids.evaluations } else { &[] };
+        let (mut running, mut waiting) = (train == TaskState::Running, train != TaskState::Succeeded);
+        for state in [&ids.meter].into_iter().chain(asked).map(|id| tasks.state(id)).chain([train]) {
+            if state == TaskState::Failed {
+                return State::Failed;
+            }
+            running |= state == TaskState::Running && train == TaskState::Succeeded;
+            waiting |= state != TaskState::Succeeded;
+        }
+        match (running, waiting) {
+            (true, _) => State::Running,
+            (_, true) => State::Queued,
+            _ => State::Succeeded,
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Running totals over a sweep's attempts. They are rebuilt from the records, so they survive a restart.
+
+use std::collections::BTreeMap;
+
+use sedcoord_proto::attempt::End;
+use sedcoord_proto::{Attempt, Energy, EnergySource, Phase, Rank};
+
+/// The upper ends of the buckets of [`Tally::waits`].
+pub const WAIT_BOUNDS_SECONDS: [u64; 7] = [1, 10, 60, 600, 3600, 6 * 3600, 24 * 3600];
+
+/// Energy by source and phase. Sources are kept apart because their figures cannot be compared.
+pub type Joules = BTreeMap<(EnergySource, Phase), f64>;
+
+/// Totals over the attempts that were started for one sweep.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Tally {
+    /// With what running attempts have reported so far.
+    pub joules: Joules,
+    /// Attempts.
+    pub started: u64,
+    /// Those that were not their task's first.
+    pub retries: u64,
+    /// Those that have ended, by how.
+    pub ended: BTreeMap<End, u64>,
+    /// Their time in the queue, added up.
+    pub waited_millis: u64,
+    /// How many waited no longer than each of [`WAIT_BOUNDS_SECONDS`].
+    pub waits: [u64; WAIT_BOUNDS_SECONDS.len()],
+}
+
+impl Tally {
+    /// `earlier` is how many attempts the task had before this one.
+    pub(super) fn add_start(&mut self, attempt: &Attempt, earlier: usize) {
+        self.started += 1;
+        self.retries += u64::from(earlier > 0);
+        self.waited_millis += attempt.waited_millis;
+        for (count, bound) in self.waits.iter_mut().zip(WAIT_BOUNDS_SECONDS) {
+            *count += u64::from(attempt.waited_millis <= 1000 * bound);
+        }
+    }
+
+    pub(super) fn add_end(&mut self, attempt: &Attempt) {
+        *self.ended.entry(attempt.end()).or_default() += 1;
+    }
+
+    pub(super) fn add_stored(&mut self, attempt: &Attempt, earlier: usize) {
+        self.add_start(attempt, earlier);
+        if attempt.end() != End::UnderWay {
+            self.add_end(attempt);
+        }
+        for rank in &attempt.ranks {
+            for (phase, joules) in rank.energy.iter().flat_map(Energy::by_phase) {
+                *self.joules.entry((rank.on().source(), phase)).or_default() += joules;
+            }
+        }
+    }
+
+    /// Raises `rank`'s totals to the `reported` ones and adds the difference. A report that is repeated or late
+    /// therefore adds nothing.
+    pub(super) fn raise_energy(&mut self, rank: &mut Rank, reported: &Energy) {
+        let source = rank.on().source();
+        let known = rank.energy.get_or_insert_default();
+        let is_no_less = |new: &BTreeMap<i32, f64>, old: &BTreeMap<i32, f64>| {
+            new.values().sum::<f64>() >= old.values().sum()
+        };
+        if is_no_less(&reported.joules, &known.joules) && is_no_less(&reported.seconds, &known.seconds) {
+            *known = Energy { joules: std::mem::take(&mut known.joules), ..reported.clone() };
+        }
+        for (phase, joules) in reported.by_phase().filter(|(_, joules)| joules.is_finite()) {
+            let known = known.joules.entry(phase.into()).or_default();
+            *self.joules.entry((source, phase)).or_default() += (joules - *known).max(0.0);
+            *known = known.max(joules);
+        }
+    }
+}

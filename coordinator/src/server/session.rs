@@ -1,0 +1,54 @@
+//! One connection of one worker.
+
+use std::net::IpAddr;
+
+use sedcoord_proto::worker_message::Kind;
+use sedcoord_proto::{Hello, WorkerMessage};
+use tonic::{Status, Streaming};
+
+use super::engine::{Core, Engine, Link};
+use crate::scheduler::Event;
+
+/// Registers the worker, and passes on its messages for as long as they come.
+pub(super) async fn attend(
+    engine: Engine,
+    Hello { worker, devices, held, leaving, .. }: Hello,
+    address: IpAddr,
+    link: Link,
+    mut messages: Streaming<WorkerMessage>,
+) -> Result<(), Status> {
+    tracing::info!("worker {worker:?} has connected");
+    // Only the engine holds the link, so the worker sees its call end when the engine lets go of it.
+    let session = link.downgrade();
+    let name = worker.clone();
+    let join = move |core: &mut Core| {
+        core.links.insert(name.clone(), link);
+        core.cluster.handle(Event::Joined { worker: name, address, devices, held, leaving }, core.now);
+    };
+    engine.tell(join).await?;
+
+    let mut connected = true;
+    while connected {
+        let event = match messages.message().await.map(|message| message.map(|message| message.kind)) {
+            Ok(Some(Some(Kind::Report(report)))) => Event::Reported { worker: worker.clone(), report },
+            Ok(Some(Some(Kind::Leaving(_)))) => Event::Leaving(worker.clone()),
+            Ok(Some(_)) => continue,
+            Ok(None) | Err(_) => Event::Disconnected(worker.clone()),
+        };
+        connected = !matches!(event, Event::Disconnected(_));
+        let (worker, session) = (worker.clone(), session.clone());
+        let pass_on = move |core: &mut Core| {
+            // The worker may have connected again before this connection was seen to be dead.
+            let links = core.links.get(&worker).zip(session.upgrade());
+            if links.is_some_and(|(current, own)| current.same_channel(&own)) {
+                core.cluster.handle(event, core.now);
+                if !connected {
+                    tracing::info!("worker {worker:?} has disconnected");
+                    core.links.remove(&worker);
+                }
+            }
+        };
+        engine.tell(pass_on).await?;
+    }
+    Ok(())
+}
