@@ -21,6 +21,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "WaitingJob",
         "Changed",
         "Drained",
+        "Estimate",
     ] {
         builder = builder.message_attribute(format!(".sedcoord.v1.{printed}"), "#[derive(serde::Serialize)]");
     }

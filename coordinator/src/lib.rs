@@ -7,6 +7,7 @@
 pub mod artifacts;
 pub mod cli;
 pub mod cluster;
+mod forecast;
 pub mod job_files;
 pub mod planner;
 pub mod results;

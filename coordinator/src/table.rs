@@ -27,6 +27,12 @@ pub(crate) fn printable(text: &str) -> String {
     text.lines().map(|line| line.replace(char::is_control, " ")).collect::<Vec<_>>().join("\n    ")
 }
 
+/// Text that a spreadsheet will not run as a formula, and that cannot drive a terminal.
+pub(crate) fn spreadsheet_text(text: &str) -> String {
+    let text = text.replace(char::is_control, " ");
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,6 +4,7 @@ pub mod access;
 pub mod address;
 pub mod artifact;
 pub mod credentials;
+mod curve;
 pub mod log;
 mod names;
 mod pipe;

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use sedcoord_proto::access::{Access, Client, Coordinators, Unreachable, root_cause};
 use sedcoord_proto::{
-    Artifact, Caller, ChangeRequest, Changed, DrainRequest, JobFiles, JobId, ResultsRequest, StatusReply,
-    StatusRequest, SubmitRequest, SweepName, SweepStatus, WorkerStatus,
+    Artifact, Caller, ChangeRequest, Changed, DrainRequest, Estimates, JobFiles, JobId, ResultsRequest,
+    StatusReply, StatusRequest, SubmitRequest, SweepName, SweepStatus, WorkerStatus,
 };
 use sedcoord_sweep::Sweep;
 use tonic::{Code, Status};
@@ -66,6 +66,11 @@ impl Connection {
     pub async fn submit(&mut self, sweep: &Sweep, caller: Caller) -> anyhow::Result<SweepStatus> {
         let request = SubmitRequest { sweep_json: serde_json::to_string(sweep)?, caller: Some(caller) };
         Ok(self.persist(async |client| client.submit(request.clone()).await).await?.into_inner())
+    }
+
+    pub async fn forecast(&mut self, sweep: &Sweep) -> anyhow::Result<Estimates> {
+        let request = SubmitRequest { sweep_json: serde_json::to_string(sweep)?, caller: None };
+        Ok(self.persist(async |client| client.forecast(request.clone()).await).await?.into_inner())
     }
 
     pub async fn status(&mut self, request: &StatusRequest) -> anyhow::Result<StatusReply> {

@@ -4,6 +4,7 @@ use serde::Serialize;
 use time::OffsetDateTime;
 
 use crate::results::{JOULES_PER_KWH, JobResults, PhaseEnergy, Results, co2_kg};
+use crate::table::spreadsheet_text as text;
 
 /// CodeCarbon 2.3's columns in its order and units, then our own. What is not known is empty.
 #[derive(Default, Serialize)]
@@ -125,12 +126,6 @@ impl Row {
             ..Self::default()
         })
     }
-}
-
-/// Text that a spreadsheet will not run as a formula, and that cannot drive a terminal.
-fn text(text: &str) -> String {
-    let text = text.replace(char::is_control, " ");
-    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
 }
 
 #[cfg(test)]

@@ -4,15 +4,18 @@ mod certs;
 mod check;
 mod client;
 mod control;
+mod dry_run;
 mod emissions;
 mod fetch;
 mod files;
 mod logs;
 mod paper_tables;
 mod progress;
+mod query;
 mod read;
 mod results_table;
 mod run;
+mod search_notes;
 mod serve;
 mod signpost;
 mod status;
@@ -92,7 +95,15 @@ struct Format {
 
 impl Format {
     fn print<T: serde::Serialize>(self, value: &T, as_text: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
-        print(&if self.json { serde_json::to_string_pretty(value)? } else { as_text(value) })
+        print(&self.text(value, as_text)?)
+    }
+
+    fn text<T: serde::Serialize>(
+        self,
+        value: &T,
+        as_text: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<String> {
+        Ok(if self.json { serde_json::to_string_pretty(value)? } else { as_text(value) })
     }
 }
 
@@ -111,9 +122,13 @@ struct ResultsFormat {
 
 impl ResultsFormat {
     fn print(self, results: &Results) -> anyhow::Result<()> {
+        print(&self.text(results)?)
+    }
+
+    fn text(self, results: &Results) -> anyhow::Result<String> {
         match self.tables {
-            Some(markup) => print(&paper_tables::render(results, markup, self.network)),
-            None => self.plain.print(results, results_table::render),
+            Some(markup) => Ok(paper_tables::render(results, markup, self.network)),
+            None => self.plain.text(results, results_table::render),
         }
     }
 }

@@ -67,6 +67,7 @@ impl System<'_> {
 pub(super) fn render(results: &Results, markup: Markup, network: Network) -> String {
     let first_jobs =
         results.jobs.chunk_by(|a, b| (&a.variant, a.trial) == (&b.variant, b.trial)).map(|jobs| &jobs[0]);
+    let first_jobs = first_jobs.filter(|job| job.pruned_at_epoch.is_none());
     let systems: Vec<System> = first_jobs
         .filter_map(|job| {
             let trial = results

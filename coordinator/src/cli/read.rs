@@ -7,6 +7,7 @@ use sedcoord_proto::access::Coordinators;
 
 use super::client::Connection;
 use super::files::Files;
+use super::query::Query;
 use super::signpost::Signpost;
 use super::{ResultsFormat, emissions, note, print};
 use crate::BadInput;
@@ -21,6 +22,8 @@ pub(super) struct ResultsArgs {
     sweep: Revision,
     #[command(flatten)]
     from: Source,
+    #[command(flatten)]
+    query: Query,
     #[command(flatten)]
     format: ResultsFormat,
 }
@@ -54,8 +57,10 @@ pub(super) struct Source {
     pub coordinators: Coordinators,
 }
 
-pub(super) async fn results(ResultsArgs { sweep, from, format }: ResultsArgs) -> anyhow::Result<ExitCode> {
-    format.print(&from.results(&sweep).await?)?;
+pub(super) async fn results(
+    ResultsArgs { sweep, from, query, format }: ResultsArgs,
+) -> anyhow::Result<ExitCode> {
+    print(&query.answer(from.results(&sweep).await?, format)?)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -68,6 +73,10 @@ pub(super) async fn emissions(EmissionsArgs { sweep, from }: EmissionsArgs) -> a
 }
 
 impl Source {
+    pub fn new(state: Option<PathBuf>, coordinators: Coordinators) -> Self {
+        Self { state, artifacts: None, coordinators }
+    }
+
     pub fn artifacts(&self, state: &Path) -> anyhow::Result<Artifacts> {
         Artifacts::open(self.artifacts.as_deref(), state)
     }

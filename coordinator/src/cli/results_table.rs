@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::search_notes;
 use crate::results::{Inference, JobResults, Results, Spread, TrialSummary};
+use crate::status::State;
 use crate::table::{printable, table};
 
 const UNKNOWN: &str = "-";
@@ -37,10 +39,15 @@ pub(super) fn planned(results: &Results) -> String {
         ]
     };
     let jobs = table(["Job", "Variant", "Parameters", "Trial", "Seed"], 3, results.jobs.iter().map(row));
-    format!("{jobs}\n\n{}, {}", count(results.summary.len(), "trial"), count(results.jobs.len(), "job"))
+    let size = format!("{}, {}", count(results.summary.len(), "trial"), count(results.jobs.len(), "job"));
+    match results.trials_to_come {
+        0 => format!("{jobs}\n\n{size}"),
+        more => format!("{jobs}\n\n{size}; TPE chooses up to {more} more trials as results arrive"),
+    }
 }
 
 fn cost_table(results: &Results) -> String {
+    let has_front = results.summary.iter().filter(|trial| trial.on_front.is_some()).count() > 1;
     let row = |trial: &TrialSummary| {
         let inference = trial.inference.as_ref();
         let sources: BTreeSet<&str> = trial
@@ -50,10 +57,15 @@ fn cost_table(results: &Results) -> String {
             .map(String::as_str)
             .collect();
         let cells = [
-            trial.rank.map(|rank| rank.to_string()),
+            match trial.rank {
+                Some(rank) if has_front && trial.on_front == Some(true) => Some(format!("{rank} *")),
+                Some(rank) => Some(rank.to_string()),
+                None if trial.state == State::Succeeded => None,
+                None => Some(trial.state.name().into()),
+            },
             Some(trial_name(trial)),
             Some(format!("{}/{}", trial.succeeded, trial.seeds)),
-            trial.objective.map(spread),
+            trial.score.or(trial.objective).map(spread).or_else(|| at_rung(trial)),
             trial.train_joules.map(|joules| with_prefix(joules.mean, "J")),
             inference.and_then(|inference| inference.joules_per_clip).map(|joules| with_prefix(joules, "J")),
             inference.and_then(weight),
@@ -74,6 +86,11 @@ fn cost_table(results: &Results) -> String {
         "Energy source",
     ];
     table(header, 2, results.summary.iter().map(row))
+}
+
+fn at_rung(trial: &TrialSummary) -> Option<String> {
+    let score = spread(Spread { mean: trial.pruned_with_score?, deviation: None, count: 1 });
+    Some(format!("{score} by epoch {}", trial.pruned_at_epoch?))
 }
 
 fn weight(inference: &Inference) -> Option<String> {
@@ -116,6 +133,7 @@ fn notes(results: &Results) -> Vec<String> {
     let mut notes = vec![format!(
         "Ranked on validation data ({ranked_by}). Scores are means over seeds. EW-PSDS = PSDS × Baseline/this."
     )];
+    notes.extend(search_notes::of(results));
     if results.revision > 1 {
         notes.push(format!("This is revision {}; --revision gives the earlier ones.", results.revision));
     }
@@ -195,10 +213,24 @@ pub(super) fn trial_name(trial: &TrialSummary) -> String {
 }
 
 fn params(params: &BTreeMap<String, Value>) -> String {
-    params.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
+    params.iter().map(|(key, value)| format!("{key}={}", parameter(value))).collect::<Vec<_>>().join(" ")
 }
 
-fn spread(Spread { mean, deviation, .. }: Spread) -> String {
+/// A number drawn from a range is cut to four digits.
+pub(super) fn parameter(value: &Value) -> String {
+    let short = value
+        .as_f64()
+        .filter(|_| value.is_f64())
+        .and_then(|number| format!("{number:.3e}").parse::<f64>().ok());
+    short
+        .map(Value::from)
+        .filter(|short| short.to_string().len() + 4 < value.to_string().len())
+        .as_ref()
+        .unwrap_or(value)
+        .to_string()
+}
+
+pub(super) fn spread(Spread { mean, deviation, .. }: Spread) -> String {
     let decimals = decimals(10.0 * mean);
     deviation.map_or(format!("{mean:.decimals$}"), |deviation| {
         format!("{mean:.decimals$} ±{deviation:.decimals$}")
@@ -222,7 +254,7 @@ pub(super) fn count(count: usize, noun: &str) -> String {
 }
 
 /// Three significant digits, with an SI prefix.
-fn with_prefix(value: f64, unit: &str) -> String {
+pub(super) fn with_prefix(value: f64, unit: &str) -> String {
     let rounded: f64 = format!("{value:.2e}").parse().unwrap_or(value);
     let prefixes = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, ""), (1e-3, "m"), (1e-6, "µ")];
     let (scale, prefix) = prefixes.into_iter().find(|(scale, _)| rounded >= *scale).unwrap_or((1.0, ""));

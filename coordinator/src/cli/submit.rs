@@ -1,6 +1,6 @@
 //! `coord submit`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -10,11 +10,9 @@ use sedcoord_sweep::Sweep;
 
 use super::client::Connection;
 use super::control::Identity;
-use super::{BAD_INPUT, ResultsFormat, results_table, status_table};
+use super::read::Source;
+use super::{BAD_INPUT, ResultsFormat, dry_run, results_table, status_table};
 use crate::BadInput;
-use crate::artifacts::Artifacts;
-use crate::cluster::Cluster;
-use crate::results::Results;
 use crate::status::State;
 use crate::table::printable;
 
@@ -29,9 +27,12 @@ pub(super) struct Args {
     /// Follow the sweep to its end, and print its results
     #[arg(long)]
     wait: bool,
-    /// List the jobs and submit nothing; needs no coordinator
+    /// List the jobs and submit nothing. A coordinator, if there is one, estimates their time and energy
     #[arg(long)]
     dry_run: bool,
+    /// With --dry-run: estimate from the jobs in this state folder of `coord run`
+    #[arg(long, value_name = "DIR", requires = "dry_run")]
+    state: Option<PathBuf>,
     #[command(flatten)]
     identity: Identity,
     #[command(flatten)]
@@ -44,10 +45,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let sweep = Sweep::load(&args.file).map_err(BadInput::of)?;
     let name = sweep.name.clone();
     if args.dry_run {
-        let mut cluster = Cluster::default();
-        cluster.submit(sweep, &args.identity.caller(), 0)?;
-        let results = Results::of(cluster.sweep(&name)?, &Artifacts::in_state(Path::new("."))?);
-        args.format.plain.print(&results, results_table::planned)?;
+        dry_run::run(sweep, &Source::new(args.state, args.coordinators), args.format.plain).await?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut connection = Connection::open(&args.coordinators).await?;

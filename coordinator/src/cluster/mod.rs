@@ -128,7 +128,11 @@ impl Cluster {
         let (mut any, mut asked, mut inspected) = (!touched.is_empty(), Vec::new(), Vec::new());
         for plan in self.plans.values_mut().chain(self.outgoing.values_mut()) {
             touched.iter().for_each(|id| plan.touch(id, &self.scheduler));
+            plan.steer(&self.scheduler);
             let news = plan.take_news();
+            // An added trial may be done already, which calls for the next.
+            any |= news.changes > 0;
+            news.curves.iter().for_each(|id| self.scheduler.save(id));
             self.writes.extend(records::news(plan.submission(), &news));
             inspected.extend(news.inspected.then(|| plan.record().name.clone()));
             if !news.tasks.is_empty() {
@@ -148,6 +152,7 @@ impl Cluster {
         for name in inspected {
             let earlier = self.outgoing.remove(&name);
             let plan = self.plans.get_mut(&name).expect("only the latest can be uninspected");
+            earlier.iter().for_each(|earlier| plan.carry_on(earlier, &self.scheduler));
             let repeats = plan.follow(earlier.as_ref(), self.scheduler.tasks());
             earlier.into_iter().for_each(|earlier| self.retire(earlier, !repeats, now));
         }

@@ -32,14 +32,14 @@ impl Plan {
     ) -> usize {
         let jobs = jobs.into_iter().filter(|job| self.has_work_left(&self.jobs[*job]));
         let jobs = jobs.map(|job| job as u32).collect();
-        self.apply_stop(Stop { reason: reason.into(), jobs, halts_sweep: false }, scheduler)
+        self.apply_stop(Stop { reason: reason.into(), jobs, ..Stop::default() }, scheduler)
     }
 
     /// Stops every job that has not finished, after which no trial may be added.
     pub fn halt(&mut self, reason: Reason, scheduler: &Scheduler) -> usize {
         let jobs =
             (0..self.jobs.len() as u32).filter(|job| self.has_work_left(&self.jobs[*job as usize])).collect();
-        self.apply_stop(Stop { reason: reason.into(), jobs, halts_sweep: true }, scheduler)
+        self.apply_stop(Stop { reason: reason.into(), jobs, halts_sweep: true, ..Stop::default() }, scheduler)
     }
 
     /// Wants none of its tasks from now on. That is not stored.
@@ -70,7 +70,7 @@ impl Plan {
     }
 
     /// A job that has failed may still have tasks that run.
-    fn has_work_left(&self, job: &Job) -> bool {
+    pub(super) fn has_work_left(&self, job: &Job) -> bool {
         let is_open = |id: &TaskId| self.watched.contains_key(id) && !self.failed.contains(id);
         match job.state {
             State::Queued | State::Running => true,
@@ -83,7 +83,7 @@ impl Plan {
         [self.inspection(job)].into_iter().chain(job.tasks.iter().flat_map(|ids| ids.all()))
     }
 
-    fn apply_stop(&mut self, stop: Stop, scheduler: &Scheduler) -> usize {
+    pub(super) fn apply_stop(&mut self, stop: Stop, scheduler: &Scheduler) -> usize {
         let count = stop.jobs.len();
         if count == 0 && !stop.halts_sweep {
             return 0;
@@ -110,6 +110,7 @@ impl Plan {
     }
 
     fn mark(&mut self, stop: &Stop) {
+        self.steering.mark(stop, self.sweep.seeds.len());
         self.halted |= stop.halts_sweep;
         self.cancelled |= stop.reason() == Reason::Cancelled && !stop.jobs.is_empty();
         for job in &stop.jobs {

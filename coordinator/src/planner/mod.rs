@@ -9,6 +9,7 @@ mod identity;
 mod orders;
 mod outlook;
 mod progress;
+mod search;
 #[cfg(test)]
 mod tests;
 
@@ -23,6 +24,7 @@ use sedcoord_sweep::{Sweep, Trial};
 use crate::scheduler::{TaskId, Terms};
 use crate::status::State;
 pub use progress::Pace;
+use search::Steering;
 
 /// What is stored of one submission.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -103,6 +105,8 @@ pub struct News {
     pub record: bool,
     /// How many changes have been added to the submission.
     pub changes: usize,
+    /// Train tasks whose curves the search has gone by, and which must therefore be stored.
+    pub curves: Vec<TaskId>,
 }
 
 /// One submission of a sweep, and how far it has come.
@@ -128,6 +132,7 @@ pub struct Plan {
     paused: bool,
     pace: Pace,
     successes: u64,
+    steering: Steering,
     news: News,
 }
 
@@ -138,6 +143,7 @@ impl Plan {
             submission: Submission { record, changes: Vec::new() },
             trials: Vec::with_capacity(sweep.trials().len()),
             jobs: Vec::with_capacity(sweep.trials().len() * sweep.seeds.len()),
+            steering: Steering::new(&sweep),
             sweep,
             counts: Default::default(),
             found: BTreeMap::new(),

@@ -58,6 +58,7 @@ impl Plan {
 
     /// Makes room for the jobs of the sweep's trial at `index`, which is the first that has none.
     pub(super) fn add_jobs(&mut self, index: usize) {
+        self.steering.enter(&self.sweep, index);
         let trial = &self.sweep.trials()[index];
         let needs = Needs { requires: trial.settings.requires.clone(), ..Needs::default() };
         let train_terms = self.terms(false, Needs { devices: trial.settings.train.devices, ..needs.clone() });

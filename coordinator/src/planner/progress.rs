@@ -36,7 +36,7 @@ fn device_millis(record: &TaskRecord) -> u64 {
 impl Plan {
     /// Asks for the first tasks that have no result yet. A restored plan thus goes straight to where it was.
     pub fn begin(&mut self, scheduler: &Scheduler) {
-        (0..self.trials.len()).for_each(|trial| self.begin_trial(trial, scheduler.tasks()));
+        self.start_order().into_iter().for_each(|trial| self.begin_trial(trial, scheduler.tasks()));
         self.pass_inspection(scheduler);
     }
 
@@ -109,7 +109,9 @@ impl Plan {
             for (job, ids) in self.job_range(trial).zip(identities) {
                 let meter = ids.meter.clone();
                 self.jobs[job].tasks = Some(ids);
-                self.ask(&meter, Role::Meter, job, tasks);
+                if !self.sweep.search.steers() {
+                    self.ask(&meter, Role::Meter, job, tasks);
+                }
                 self.pursue(job, tasks);
             }
         }
@@ -119,6 +121,7 @@ impl Plan {
         let state = self.state_of(&self.jobs[index], tasks);
         self.counts[std::mem::replace(&mut self.jobs[index].state, state) as usize] -= 1;
         self.counts[state as usize] += 1;
+        self.reconsider(self.jobs[index].trial);
     }
 
     /// Lets the jobs begin, if the last inspection has just passed.
@@ -140,12 +143,12 @@ impl Plan {
         }
         self.submission.record.outlook = Some(Outlook::default());
         self.news.inspected = true;
-        (0..self.trials.len()).for_each(|trial| self.begin_trial(trial, tasks));
+        self.start_order().into_iter().for_each(|trial| self.begin_trial(trial, tasks));
     }
 
     /// Asks for the job's training or, once that has succeeded, for its evaluations.
     fn pursue(&mut self, job: usize, tasks: &Tasks) {
-        let JobTasks { train, evaluations, .. } =
+        let JobTasks { train, meter, evaluations } =
             self.jobs[job].tasks.clone().expect("it has been inspected");
         self.ask(&train, Role::Train, job, tasks);
         if self.jobs[job].stopped.is_none() && tasks.state(&train) == TaskState::Succeeded {
@@ -153,6 +156,10 @@ impl Plan {
             self.jobs[job].objective = record.trained().map(|trained| trained.objective);
             self.pace.trainings += 1;
             self.pace.training_millis += device_millis(&record);
+            // A search that may stop a job spends nothing on metering it before it has trained.
+            if self.sweep.search.steers() {
+                self.ask(&meter, Role::Meter, job, tasks);
+            }
             evaluations.iter().for_each(|id| self.ask(id, Role::Evaluate, job, tasks));
         }
         self.refresh(job, tasks);

@@ -44,6 +44,8 @@ pub struct JobResults {
     pub objective: Option<f64>,
     /// Counted from 1.
     pub best_epoch: Option<u32>,
+    /// The rung at which its trial was found to be behind.
+    pub pruned_at_epoch: Option<u32>,
     /// At the best epoch.
     pub validation: Option<Networks>,
     /// Means over the last epoch.
@@ -140,9 +142,10 @@ impl JobResults {
             error: failed
                 .and_then(|task| Some(format!("{}: {}", task.asked().label, task.failure.as_ref()?.message))),
             model: file(trained.and(train), MODEL),
-            curve: file(trained.and(train), CURVE),
+            curve: file(train, CURVE),
             log: file(failed.or(train), LOG),
             objective: trained.map(|trained| trained.objective),
+            pruned_at_epoch: sweep.plan.pruned_at(job.trial).map(|(epoch, _)| epoch),
             best_epoch: trained.map(|trained| trained.best_epoch),
             validation: trained
                 .and_then(|trained| Some(Networks::of(trained.validation.as_ref()?, inference.as_ref()))),

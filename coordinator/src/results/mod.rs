@@ -1,8 +1,10 @@
 //! The results document: what `--json` prints, and what the table and the Prometheus series are made from.
 
 mod energy;
+mod front;
 mod job;
 mod phases;
+mod ranking;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -16,9 +18,11 @@ use crate::artifacts::Artifacts;
 use crate::status::{State, SweepView};
 
 pub use energy::{Inference, JOULES_PER_KWH, JobEnergy, co2_kg};
+pub use front::front;
 pub use job::{JobResults, Networks, TestResults};
 pub use phases::PhaseEnergy;
-pub use summary::{Ranking, Spread, TrialSummary};
+pub use ranking::Ranking;
+pub use summary::{Spread, TrialSummary};
 
 const SCHEMA_VERSION: u32 = 1;
 
@@ -37,6 +41,10 @@ pub struct Results<Jobs = Vec<JobResults>> {
     pub owner: String,
     /// The validation score whose mean over seeds ranks the trials.
     pub ranked_by: String,
+    /// The key of the budget that stopped it.
+    pub stopped_by: Option<String>,
+    /// The most that TPE may yet add.
+    pub trials_to_come: usize,
     /// By source: everything run under this name, with inspection, metering and failed attempts.
     pub total_joules: BTreeMap<String, f64>,
     /// The same in kilowatt-hours.
@@ -51,7 +59,7 @@ pub struct Results<Jobs = Vec<JobResults>> {
     pub warnings: Vec<String>,
     /// A trial each, best first.
     pub summary: Vec<TrialSummary>,
-    /// In the order of the sweep file.
+    /// In the order of the sweep file, then those that TPE added.
     pub jobs: Jobs,
 }
 
@@ -62,7 +70,7 @@ impl Results {
             sweep.plan.jobs().iter().map(|job| JobResults::of(sweep, job, artifacts)).collect();
         let ranking = Ranking::of(sweep);
         let summarise = |&(trial, rank): &_| TrialSummary::of(&jobs[sweep.plan.job_range(trial)], rank);
-        Self::with(sweep, ranking.by, ranking.order.iter().map(summarise).collect(), jobs)
+        Self::with(sweep, &ranking, ranking.order.iter().map(summarise).collect(), jobs)
     }
 
     /// The same, to be serialised. It holds one trial's jobs at a time, since all of a large sweep's take gigabytes.
@@ -74,7 +82,7 @@ impl Results {
         };
         Results::with(
             sweep,
-            ranking.by,
+            &ranking,
             ranking.order.iter().map(summarise).collect(),
             LazyJobs(sweep, artifacts),
         )
@@ -90,7 +98,8 @@ impl Serialize for LazyJobs<'_> {
 }
 
 impl<Jobs> Results<Jobs> {
-    fn with(sweep: SweepView, ranked_by: String, summary: Vec<TrialSummary>, jobs: Jobs) -> Self {
+    fn with(sweep: SweepView, ranking: &Ranking, mut summary: Vec<TrialSummary>, jobs: Jobs) -> Self {
+        ranking.compare(sweep, &mut summary);
         let (joules, grams_co2_per_kwh) = (sweep.joules(), sweep.plan.sweep().grams_co2_per_kwh);
         Self {
             schema_version: SCHEMA_VERSION,
@@ -113,7 +122,9 @@ impl<Jobs> Results<Jobs> {
             extraction_joules: sweep.joules_in(|phase| phase == Phase::Extract),
             warnings: sweep.warnings(),
             summary,
-            ranked_by,
+            ranked_by: ranking.by.clone(),
+            stopped_by: sweep.plan.spent_budget().map(str::to_owned),
+            trials_to_come: sweep.plan.trials_to_come(),
             jobs,
         }
     }

@@ -1,14 +1,12 @@
-//! Trials: their ranking, which looks at validation data alone, and their scores over seeds.
+//! A trial's scores over its seeds.
 
 use std::collections::BTreeMap;
 
-use sedcoord_sweep::{SelectMetric, Settings};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Inference, JobResults, Networks};
-use crate::planner::Job;
-use crate::status::{State, SweepView};
+use crate::status::State;
 
 /// A figure over a trial's seeds.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -22,7 +20,7 @@ pub struct Spread {
 }
 
 impl Spread {
-    pub(super) fn of(values: impl IntoIterator<Item = f64>) -> Option<Self> {
+    pub(crate) fn of(values: impl IntoIterator<Item = f64>) -> Option<Self> {
         let values: Vec<f64> = values.into_iter().filter(|value| value.is_finite()).collect();
         let count = values.len();
         let mean = values.iter().sum::<f64>() / count as f64;
@@ -32,47 +30,6 @@ impl Spread {
             deviation: (count > 1).then(|| (squares / (count - 1) as f64).sqrt()),
             count,
         })
-    }
-}
-
-/// A sweep's trials from best to worst.
-pub struct Ranking {
-    /// The score that decides.
-    pub by: String,
-    /// Each trial's index and rank. One that has not trained with every seed has no rank, and comes last.
-    pub order: Vec<(usize, Option<usize>)>,
-}
-
-impl Ranking {
-    /// Ranks by the mean over seeds of the score that picks the best epoch.
-    pub fn of(sweep: SweepView) -> Self {
-        let trials = sweep.plan.sweep().trials();
-        // The recipe's objective has a second term only where weak clips are held out.
-        let mut selects = trials.iter().map(|trial| {
-            let Settings { train, data, .. } = &trial.settings;
-            let held_out = train.batch[1] > 0 && data.weak_validation_share > 0.0;
-            (train.select, train.select.metric == SelectMetric::Recipe && held_out)
-        });
-        // Objectives of different kinds cannot be compared, but every job has the student's PSDS.
-        let shared = selects.next().filter(|first| selects.all(|select| select == *first));
-        let score = |job: &Job| match (shared, job.objective?) {
-            (Some(_), objective) => Some(objective),
-            (None, _) => {
-                let student = Networks::of(sweep.train(job)?.trained()?.validation.as_ref()?, None).student;
-                Some(student["psds1"].as_f64()? + student["psds2"].as_f64()?)
-            }
-        };
-        let mean = |trial| {
-            let jobs = sweep.plan.jobs_of(trial);
-            let spread = Spread::of(jobs.iter().filter_map(score))?;
-            (spread.count == jobs.len()).then_some(spread.mean)
-        };
-        let mut means: Vec<(usize, Option<f64>)> =
-            (0..trials.len()).map(|trial| (trial, mean(trial))).collect();
-        means.sort_by(|(_, a), (_, b)| b.partial_cmp(a).expect("means are finite"));
-        let by = if shared.is_some() { "objective" } else { "student psds1 + psds2" };
-        let ranked = means.into_iter().zip(1..).map(|((trial, mean), rank)| (trial, mean.map(|_| rank)));
-        Self { by: by.into(), order: ranked.collect() }
     }
 }
 
@@ -87,6 +44,18 @@ pub struct TrialSummary {
     pub trial: u32,
     /// The searched settings.
     pub params: BTreeMap<String, Value>,
+    /// That of its jobs, or where they differ the first of: running, queued, pruned, failed, cancelled.
+    pub state: State,
+    /// The validation score that ranks it; `null` without a rank.
+    pub score: Option<Spread>,
+    /// The chance of so large a gap to rank 1 if the two were equally good. It needs several seeds.
+    pub p_against_best: Option<f64>,
+    /// No ranked trial has as high a score for as little inference energy, and is better in one.
+    pub on_front: Option<bool>,
+    /// The rung at which it was found to be behind.
+    pub pruned_at_epoch: Option<u32>,
+    /// Its best objective by then.
+    pub pruned_with_score: Option<f64>,
     /// How many jobs it has.
     pub seeds: usize,
     /// How many of them have succeeded.
@@ -97,9 +66,9 @@ pub struct TrialSummary {
     pub validation: Networks,
     /// `null`, with the two below, if the seeds were metered by different sources.
     pub energy_source: Option<String>,
-    /// Over the seeds that finished training.
+    /// Over the seeds that finished training, or had begun when it was pruned.
     pub train_joules: Option<Spread>,
-    /// Over the seeds that succeeded.
+    /// Over the seeds that succeeded, or had begun when it was pruned.
     pub total_joules: Option<Spread>,
     /// The same for every seed.
     pub inference: Option<Inference>,
@@ -111,8 +80,11 @@ impl TrialSummary {
     /// `jobs` are one trial's, and at least one.
     pub(super) fn of(jobs: &[JobResults], rank: Option<usize>) -> Self {
         let first = &jobs[0];
-        let trained = || jobs.iter().filter(|job| job.objective.is_some());
+        let trained = || jobs.iter().filter(|job| job.objective.is_some() || job.state == State::Pruned);
         let succeeded = || jobs.iter().filter(|job| job.state == State::Succeeded);
+        let ended = jobs.iter().filter(|job| matches!(job.state, State::Succeeded | State::Pruned));
+        let states = [State::Running, State::Queued, State::Pruned, State::Failed, State::Cancelled];
+        let state = states.into_iter().find(|state| jobs.iter().any(|job| job.state == *state));
         let mut sources = trained().flat_map(|job| &job.energy).map(|energy| &energy.source);
         let source = sources.next().filter(|first| sources.all(|source| source == *first));
         let on_test = |set: &String| over_seeds(jobs.iter().map(|job| &job.tests[set].networks));
@@ -121,6 +93,12 @@ impl TrialSummary {
             variant: first.variant.clone(),
             trial: first.trial,
             params: first.params.clone(),
+            state: state.unwrap_or(State::Succeeded),
+            score: None,
+            p_against_best: None,
+            on_front: None,
+            pruned_at_epoch: first.pruned_at_epoch,
+            pruned_with_score: None,
             seeds: jobs.len(),
             succeeded: succeeded().count(),
             objective: Spread::of(jobs.iter().filter_map(|job| job.objective)),
@@ -128,8 +106,7 @@ impl TrialSummary {
             energy_source: source.cloned(),
             train_joules: source
                 .and(Spread::of(trained().filter_map(|job| job.energy.as_ref()?.train_joules))),
-            total_joules: source
-                .and(Spread::of(succeeded().filter_map(|job| job.energy.as_ref()?.total_joules))),
+            total_joules: source.and(Spread::of(ended.filter_map(|job| job.energy.as_ref()?.total_joules))),
             inference: first.inference.clone(),
             tests: first.tests.keys().map(|set| (set.clone(), on_test(set))).collect(),
         }

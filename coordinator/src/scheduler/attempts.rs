@@ -3,7 +3,7 @@
 use sedcoord_proto::artifact::LOG;
 use sedcoord_proto::attempt::End;
 use sedcoord_proto::task_record::State;
-use sedcoord_proto::{Artifact, Failure, Meet, RankId, Report, command, failure, report};
+use sedcoord_proto::{Artifact, Curve, Failure, Meet, RankId, Report, command, failure, report};
 
 use super::live::{Live, RankEnd, Verdict};
 use super::{Effects, Millis, Scheduler, TaskId, rank_ids, retry};
@@ -15,11 +15,20 @@ const ENERGY_SAVE_INTERVAL: Millis = 2_000;
 const ENERGY_SAVE_SPACING: Millis = 30;
 
 impl Scheduler {
-    pub(super) fn take_report(&mut self, worker: &str, report: Report, now: Millis, effects: &mut Effects) {
+    pub(super) fn take_report(
+        &mut self,
+        worker: &str,
+        mut report: Report,
+        now: Millis,
+        effects: &mut Effects,
+    ) {
         let Some(id) = report.id.clone() else { return };
         let is_own = self.device_of(worker, &id).is_some();
         let counts = is_own && self.take_energy(&id, &report);
         let is_current = is_own && self.live(&id).is_some();
+        if let Some(curve) = report.curve.take().filter(|_| is_current) {
+            self.take_curve(&id.task, curve, effects);
+        }
         if report.end.is_none() {
             if is_current {
                 self.take_progress(&id, report, counts, now, effects);
@@ -125,8 +134,18 @@ impl Scheduler {
         if let Some(totals) = report.energy.as_ref().filter(|_| counts) {
             let tally = self.tallies.entry(attempt.sweep.clone()).or_default();
             tally.raise_energy(&mut attempt.ranks[id.rank as usize], totals);
+            tally.add_work(attempt);
         }
         counts
+    }
+
+    /// An attempt that resumes from a checkpoint goes over some epochs again.
+    fn take_curve(&mut self, task: &str, curve: Curve, effects: &mut Effects) {
+        let known = &mut self.tasks.edit_quietly(task).curve;
+        if curve.epoch > known.as_ref().map_or(0, |known| known.epoch) {
+            *known = Some(curve);
+            effects.touched.extend(self.tasks.id(task));
+        }
     }
 
     fn take_progress(

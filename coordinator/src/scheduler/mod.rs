@@ -11,6 +11,7 @@ mod placement;
 mod queue;
 mod retry;
 mod seats;
+mod spans;
 mod tally;
 mod tasks;
 mod terms;
@@ -31,6 +32,7 @@ use fleet::Fleet;
 pub use live::Live;
 pub use placement::Waiting;
 use queue::{Queue, Shares};
+pub use spans::Spans;
 pub use tally::{Joules, Tally, WAIT_BOUNDS_SECONDS};
 pub use tasks::{TaskId, Tasks};
 pub use terms::{Needs, Order, Terms};
@@ -79,7 +81,7 @@ pub struct Effects {
     pub obsolete: Vec<Artifact>,
     /// Deleted tasks. Their files are to be removed, and [`Event::Erased`] says when they have been.
     pub doomed: Vec<TaskId>,
-    /// Tasks whose state has changed.
+    /// Tasks whose state or curve has changed.
     pub touched: Vec<TaskId>,
 }
 
@@ -188,6 +190,30 @@ impl Scheduler {
     /// The energy of those attempts, running ones included.
     pub fn joules(&self, sweep: &str) -> Option<&Joules> {
         self.tally(sweep).map(|tally| &tally.joules)
+    }
+
+    /// Whether anything has happened since the last dispatch that may let a task start.
+    pub fn may_start(&self) -> bool {
+        self.may_start
+    }
+
+    /// The devices that take a task without requirements, with those that absent workers are using.
+    pub fn compute_devices(&self) -> usize {
+        let is_compute = |rank: &&RankId| {
+            let attempt = self.tasks.get(&rank.task).and_then(|record| record.attempts.last().cloned());
+            attempt.is_some_and(|attempt| {
+                attempt.ranks.iter().all(|rank| rank.on().kind() != device::Kind::Host)
+            })
+        };
+        let absent = self.away.values().flat_map(|absence| &absence.ranks).filter(is_compute);
+        self.fleet.devices_for(&Needs::default()) + absent.count()
+    }
+
+    /// Has a running task's record stored now. Reports of progress alone are stored only now and then.
+    pub fn save(&mut self, id: &TaskId) {
+        if self.running.contains_key(id) {
+            self.tasks.edit(id);
+        }
     }
 
     /// Whether results and artifacts from this attempt are taken.

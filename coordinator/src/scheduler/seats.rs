@@ -59,6 +59,11 @@ impl Fleet {
         !self.pools.is_empty() && !self.fits(demand, |_| true)
     }
 
+    pub fn devices_for(&self, needs: &Needs) -> usize {
+        let demand = Demand { needs, model: None, avoid: &BTreeSet::new() };
+        self.fitting(&demand).flat_map(|pool| pool.workers.values()).sum()
+    }
+
     pub fn why_waiting(&self, demand: &Demand) -> String {
         let width = demand.needs.width();
         let fits = self.fitting(demand).next().is_some();

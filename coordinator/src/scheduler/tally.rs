@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use sedcoord_proto::attempt::End;
 use sedcoord_proto::{Attempt, Energy, EnergySource, Phase, Rank};
 
+use super::Spans;
+
 /// The upper ends of the buckets of [`Tally::waits`].
 pub const WAIT_BOUNDS_SECONDS: [u64; 7] = [1, 10, 60, 600, 3600, 6 * 3600, 24 * 3600];
 
@@ -16,6 +18,8 @@ pub type Joules = BTreeMap<(EnergySource, Phase), f64>;
 pub struct Tally {
     /// With what running attempts have reported so far.
     pub joules: Joules,
+    /// When any of them was running.
+    pub at_work: Spans,
     /// Attempts.
     pub started: u64,
     /// Those that were not their task's first.
@@ -43,8 +47,17 @@ impl Tally {
         *self.ended.entry(attempt.end()).or_default() += 1;
     }
 
+    /// It goes by the time that the attempt has reported, since one that a power cut ends is recorded as ended
+    /// only much later.
+    pub(super) fn add_work(&mut self, attempt: &Attempt) {
+        let energy = attempt.ranks.first().and_then(|rank| rank.energy.as_ref());
+        let seconds: f64 = energy.iter().flat_map(|energy| energy.seconds.values()).sum();
+        self.at_work.add(attempt.started_at, attempt.started_at.saturating_add((seconds * 1e3) as u64));
+    }
+
     pub(super) fn add_stored(&mut self, attempt: &Attempt, earlier: usize) {
         self.add_start(attempt, earlier);
+        self.add_work(attempt);
         if attempt.end() != End::UnderWay {
             self.add_end(attempt);
         }

@@ -8,9 +8,9 @@ use sedcoord_proto::artifact::CHUNK_BYTES;
 use sedcoord_proto::coordinator_server::Coordinator;
 use sedcoord_proto::worker_message::Kind;
 use sedcoord_proto::{
-    Artifact, Caller, ChangeRequest, Changed, Chunk, Command, DrainRequest, Drained, JobFiles, JobId,
-    NUMERICS_VERSION, ResultsRequest, StatusReply, StatusRequest, SubmitRequest, SweepName, SweepStatus,
-    UploadPart, Uploaded, WorkerMessage,
+    Artifact, Caller, ChangeRequest, Changed, Chunk, Command, DrainRequest, Drained, Estimates, JobFiles,
+    JobId, NUMERICS_VERSION, ResultsRequest, StatusReply, StatusRequest, SubmitRequest, SweepName,
+    SweepStatus, UploadPart, Uploaded, WorkerMessage,
 };
 use sedcoord_sweep::Sweep;
 use tokio::sync::mpsc;
@@ -80,9 +80,7 @@ impl Coordinator for Api {
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Answer<SweepStatus> {
         let SubmitRequest { sweep_json, caller } = request.into_inner();
-        let sweep = spawn_blocking(move || read_sweep(&sweep_json)).await.map_err(internal)?;
-        let sweep =
-            sweep.map_err(|error| Status::invalid_argument(format!("the sweep is not valid: {error}")))?;
+        let sweep = read_sweep(sweep_json).await?;
         let (name, caller) = (sweep.name.clone(), read_caller(caller)?);
         let deed = format!("{:?} has submitted {name:?}", caller.user);
         let submit = move |core: &mut Core| {
@@ -92,6 +90,11 @@ impl Coordinator for Api {
         let status = self.engine.ask(submit).await??;
         tracing::info!("{deed}");
         Ok(Response::new(status))
+    }
+
+    async fn forecast(&self, request: Request<SubmitRequest>) -> Answer<Estimates> {
+        let sweep = read_sweep(request.into_inner().sweep_json).await?;
+        Ok(Response::new(self.engine.read(move |core| core.cluster.forecast(&sweep)).await?))
     }
 
     async fn status(&self, request: Request<StatusRequest>) -> Answer<StatusReply> {
@@ -196,9 +199,13 @@ impl Write for ChunkWriter {
 }
 
 /// Clients check a sweep as they read it, but the engine must not depend on that.
-fn read_sweep(json: &str) -> Result<Sweep, String> {
-    let sweep: Sweep = serde_json::from_str(json).map_err(|error| error.to_string())?;
-    sweep.validate().map(|()| sweep)
+async fn read_sweep(json: String) -> Result<Sweep, Status> {
+    let read = move || {
+        let sweep: Sweep = serde_json::from_str(&json).map_err(|error| error.to_string())?;
+        sweep.validate().map(|()| sweep)
+    };
+    let sweep = spawn_blocking(read).await.map_err(internal)?;
+    sweep.map_err(|error| Status::invalid_argument(format!("the sweep is not valid: {error}")))
 }
 
 fn read_caller(caller: Option<Caller>) -> Result<Caller, Status> {

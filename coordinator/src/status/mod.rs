@@ -117,10 +117,16 @@ impl<'a> SweepView<'a> {
         }
     }
 
-    /// What inspection warned of.
+    /// What inspection and the search warn of.
     pub fn warnings(&self) -> Vec<String> {
         let distinct: BTreeSet<&String> = self.plan.findings().flat_map(|found| &found.warnings).collect();
-        distinct.into_iter().take(MAX_LISTED).cloned().collect()
+        let rungless = self.plan.rungless_variants().map(|variant| {
+            format!(
+                "no trial of {variant} can be stopped early, since training ends before the first rung; shorten \
+                 `train.warmup_epochs` or set `search.first_rung`"
+            )
+        });
+        rungless.chain(distinct.into_iter().cloned()).take(MAX_LISTED).collect()
     }
 
     /// The energy of every attempt that was started under the sweep's name, by source.

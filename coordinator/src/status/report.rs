@@ -137,7 +137,9 @@ impl<'a> SweepView<'a> {
         let seen = paced.iter().map(|(width, whole, _)| width * whole).sum::<f64>() / paced.len() as f64;
         let [training, testing] = self.plan.pace().job_millis().unwrap_or([seen, 0.0]);
         let under_way: f64 = paced.iter().map(|(width, _, rest)| width * rest + testing).sum();
-        let work = under_way + (unpaced + self.plan.count(State::Queued) as f64) * (training + testing);
+        let to_come = self.plan.trials_to_come() * self.plan.sweep().seeds.len();
+        let work = under_way
+            + (unpaced + self.plan.count(State::Queued) as f64 + to_come as f64) * (training + testing);
         let longest = paced.iter().map(|(_, _, rest)| rest + testing).fold(0.0, f64::max);
         Some(work / devices).filter(|millis| millis.is_finite()).map(|millis| millis.max(longest))
     }

@@ -10,40 +10,43 @@ pub fn rungs(first: f64, reduction: f64) -> Vec<f64> {
     (0..count as u32).map(|rung| first.powf(1.0 - f64::from(rung) / count)).collect()
 }
 
-/// The scores of the trials that have reached each rung.
+/// The scores of the trials that have reached each rung. A trial is known by any number of the caller's.
 #[derive(Clone, Debug)]
 pub struct Ladder {
     reduction: f64,
-    /// For each rung, the highest first.
-    scores: Vec<Vec<f64>>,
+    /// For each rung, scores and their trials from first place to last.
+    places: Vec<Vec<(f64, usize)>>,
 }
 
 impl Ladder {
     /// One trial in `reduction` goes on from each rung.
     pub fn new(reduction: f64) -> Self {
-        Self { reduction, scores: Vec::new() }
+        Self { reduction, places: Vec::new() }
     }
 
-    /// Enters a trial's scores at the rungs that it has reached, in place of those entered for it `before`.
-    pub fn update(&mut self, before: &[f64], now: &[f64]) {
-        self.scores.resize(self.scores.len().max(now.len()), Vec::new());
-        for (rung, &score) in self.scores.iter_mut().zip(before) {
-            rung.remove(better(rung, score));
+    /// Enters a trial's finite scores at the rungs that it has reached, in place of those entered for it `before`.
+    pub fn update(&mut self, trial: usize, before: &[f64], now: &[f64]) {
+        self.places.resize(self.places.len().max(now.len()), Vec::new());
+        for (rung, &score) in self.places.iter_mut().zip(before) {
+            rung.remove(place(rung, score, trial));
         }
-        for (rung, &score) in self.scores.iter_mut().zip(now) {
-            rung.insert(better(rung, score), score);
+        for (rung, &score) in self.places.iter_mut().zip(now) {
+            rung.insert(place(rung, score, trial), (score, trial));
         }
     }
 
-    /// Whether the trial that was entered with `scores` is behind the leaders at the last rung that it reached. A
-    /// tie with a leader is not behind.
-    pub fn is_behind(&self, scores: &[f64]) -> bool {
-        scores.iter().zip(&self.scores).next_back().is_some_and(|(&score, rung)| {
-            better(rung, score) >= (rung.len() as f64 / self.reduction).ceil() as usize
+    /// Whether a trial is behind the leaders at the last of the rungs for which its `scores` are given.
+    ///
+    /// A tie goes to the lower number, so that an easy task, on which many reach a perfect score, is still cut
+    /// short. A tie at 0 only says that none has begun to learn, and puts no trial behind another.
+    pub fn is_behind(&self, trial: usize, scores: &[f64]) -> bool {
+        scores.iter().zip(&self.places).next_back().is_some_and(|(&score, rung)| {
+            let ahead = place(rung, score, if score == 0.0 { 0 } else { trial });
+            ahead >= (rung.len() as f64 / self.reduction).ceil() as usize
         })
     }
 }
 
-fn better(rung: &[f64], score: f64) -> usize {
-    rung.partition_point(|&other| other > score)
+fn place(rung: &[(f64, usize)], score: f64, trial: usize) -> usize {
+    rung.partition_point(|&(other, rival)| other > score || other == score && rival < trial)
 }

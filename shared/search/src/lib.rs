@@ -14,10 +14,12 @@
 //! ```
 
 mod asha;
+mod noise;
 mod parzen;
 mod space;
 mod tpe;
 
 pub use asha::{Ladder, rungs};
+pub use noise::p_value;
 pub use space::{Dimension, Point, Space};
 pub use tpe::{Outcome, Past, STARTUP_TRIALS, suggest};

@@ -12,6 +12,13 @@ use crate::{Dimension, Point, Space};
 pub const STARTUP_TRIALS: usize = 10;
 /// A search of the rest of the space gives up after this many points in a row that are not allowed.
 const MAX_REFUSALS: usize = 1000;
+const CANDIDATES: usize = 48;
+const GOOD_SHARE: f64 = 0.15;
+const MAX_GOOD: usize = 25;
+/// The chance that a good trial's choice is drawn afresh.
+const CHOICE_WIDTH: f64 = 0.3;
+/// Divided by the number of trials, it keeps a few close trials from ending the exploration.
+const LEAST_WIDTH_BY_TRIALS: f64 = 1.5;
 
 /// What is known of a trial.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,23 +69,22 @@ fn candidates(space: &Space, seed: u64, history: &[Past]) -> Vec<Point> {
         return Vec::new();
     };
     let kernel = |past: &Past, weight| Kernel { centre: space.positions(&past.point), weight };
-    let count = good.len() as f64;
+    // Weights follow ranks and not scores, so neither the objective's scale nor an outlier matters.
     let by_rank =
-        |(rank, past): (usize, &&Past)| kernel(past, ((count + 1.0) / (rank as f64 + 1.0)).ln().powf(1.0));
-    let good: Vec<Kernel> = good.iter().enumerate().map(by_rank).collect();
+        |(past, rank): (&&Past, u32)| kernel(past, ((good.len() + 1) as f64 / f64::from(rank)).ln());
+    let good: Vec<Kernel> = good.iter().zip(1..).map(by_rank).collect();
+    let others = others.iter().map(|past| kernel(past, 1.0)).collect();
     let widths = widths(space, &good, history.len());
-    let wide: Vec<f64> = widths.iter().map(|w| (w * 1.0).min(1.0)).collect();
     let good = Parzen::new(space.dimensions(), &widths, good, 0.5);
-    let others =
-        Parzen::new(space.dimensions(), &wide, others.iter().map(|past| kernel(past, 1.0)).collect(), 1.0);
+    let others = Parzen::new(space.dimensions(), &widths, others, 1.0);
 
     let mut random = Rng::with_seed(Rng::with_seed(seed).u64(..) ^ history.len() as u64);
     let draw = |_| {
         let point = space.point(good.sample(&mut random));
         let positions = space.positions(&point);
-        (good.density(&positions) / others.density(&positions).powf(1.0), point)
+        (good.density(&positions) / others.density(&positions), point)
     };
-    let mut drawn: Vec<(f64, Point)> = (0..24.0 as usize).map(draw).collect();
+    let mut drawn: Vec<(f64, Point)> = (0..CANDIDATES).map(draw).collect();
     drawn.sort_by(|a, b| b.0.total_cmp(&a.0));
     drawn.into_iter().map(|(_, point)| point).collect()
 }
@@ -96,7 +102,7 @@ fn split(history: &[Past]) -> Option<(Vec<&Past>, Vec<&Past>)> {
     let (count, worst) = (ended.clone().count(), ended.map(|past| standing(past)).next_back()?);
     // Short runs often all score 0, and being the first of those is no merit.
     let better = ranked.iter().take_while(|past| standing(past) > worst).count();
-    let good = ((count as f64 * 0.15).ceil() as usize).min(25.0 as usize).min(better);
+    let good = ((count as f64 * GOOD_SHARE).ceil() as usize).min(MAX_GOOD).min(better);
     let others = ranked.split_off(good);
     (good > 0).then_some((ranked, others))
 }
@@ -105,18 +111,18 @@ fn split(history: &[Past]) -> Option<(Vec<&Past>, Vec<&Past>)> {
 /// stay wide along the others.
 fn widths(space: &Space, good: &[Kernel], trials: usize) -> Vec<f64> {
     let total: f64 = good.iter().map(|kernel| kernel.weight).sum();
-    let floor = 0.15 * (STARTUP_TRIALS as f64 / trials as f64).powf(1.0);
     let width = |(axis, dimension): (usize, &Dimension)| {
+        if let Dimension::Choice(_) = dimension {
+            return CHOICE_WIDTH;
+        }
         let mean = |of: &dyn Fn(f64) -> f64| {
             good.iter().map(|kernel| kernel.weight * of(kernel.centre[axis])).sum::<f64>() / total
         };
-        if let Dimension::Choice(_) = dimension {
-            return 0.3;
-        }
         let centre = mean(&|position| position);
         let scatter = mean(&|position| (position - centre).powi(2)).sqrt();
-        let step = dimension.size().map_or(0.0, |size| 1.0 / size as f64);
-        (0.7 * scatter).max(floor).max(0.5 * step)
+        // A whole number's neighbours must stay within reach.
+        let half_step = dimension.size().map_or(0.0, |size| 0.5 / size as f64);
+        scatter.max(LEAST_WIDTH_BY_TRIALS / trials as f64).max(half_step)
     };
     space.dimensions().iter().enumerate().map(width).collect()
 }

@@ -103,13 +103,14 @@ proptest! {
         let (mut ladder, mut trials) = (Ladder::new(3.0), vec![Vec::new(); 8]);
         for (trial, scores) in updates {
             let scores = Vec::from_iter(scores.into_iter().map(f64::from));
-            ladder.update(&std::mem::replace(&mut trials[trial], scores.clone()), &scores);
-            for own in &trials {
+            ladder.update(trial, &std::mem::replace(&mut trials[trial], scores.clone()), &scores);
+            for (number, own) in trials.iter().enumerate() {
                 let behind = own.last().is_some_and(|score| {
-                    let rivals = Vec::from_iter(trials.iter().filter_map(|other| other.get(own.len() - 1)));
-                    rivals.iter().filter(|rival| **rival > score).count() * 3 >= rivals.len()
+                    let rivals = Vec::from_iter((0..8).filter_map(|rival| Some((rival, trials[rival].get(own.len() - 1)?))));
+                    let is_ahead = |(rival, other): &&(usize, &f64)| *other > score || *other == score && *score > 0.0 && *rival < number;
+                    rivals.iter().filter(is_ahead).count() * 3 >= rivals.len()
                 });
-                prop_assert_eq!(ladder.is_behind(own), behind);
+                prop_assert_eq!(ladder.is_behind(number, own), behind);
             }
         }
     }

@@ -21,6 +21,7 @@ mod identity;
 mod keys;
 mod lists;
 mod range;
+mod rerun;
 mod scheduling;
 mod search;
 mod settings;

@@ -15,7 +15,7 @@ pub struct Search {
     pub method: Method,
     /// Trials for each variant, with `random` and `tpe`. Each runs with every seed.
     pub trials: Option<u32>,
-    /// Decides the points that `random` and `tpe` choose.
+    /// Decides the points that `random` and `tpe` choose, and the order of a grid that may be cut short.
     pub seed: u64,
     /// The validation score that picks epochs and trials. It sets `train.select.metric`.
     pub objective: Option<SelectMetric>,
@@ -113,7 +113,26 @@ impl Search {
 
     /// Whether the results of some trials decide what becomes of others.
     pub fn is_adaptive(&self) -> bool {
-        self.method == Method::Tpe || self.early_stopping == EarlyStopping::Asha
+        self.method == Method::Tpe || self.stops_early()
+    }
+
+    /// Whether trials that fall behind are stopped.
+    pub fn stops_early(&self) -> bool {
+        self.early_stopping == EarlyStopping::Asha
+    }
+
+    /// Whether results or a budget have any say in what runs.
+    pub fn steers(&self) -> bool {
+        self.is_adaptive() || self.budget_kwh.is_some() || self.budget_hours.is_some()
+    }
+
+    /// For each of a variant's trials, its turn to start in a steered sweep.
+    pub fn turns(&self, trials: usize) -> impl Iterator<Item = usize> + use<> {
+        let mut turns = Vec::from_iter(0..trials);
+        if self.method == Method::Grid {
+            fastrand::Rng::with_seed(self.seed).shuffle(&mut turns);
+        }
+        turns.into_iter()
     }
 
     /// The value of `parallel` that is in force.
@@ -131,7 +150,7 @@ impl Search {
         };
         let latest = trials.iter().filter_map(share).reduce(f64::max);
         let least = if self.first_rung.is_some() { 0.0 } else { 1.0 / 9.0 };
-        let first = latest.filter(|_| self.early_stopping == EarlyStopping::Asha);
+        let first = latest.filter(|_| self.stops_early());
         first.map_or(Vec::new(), |first| sedcoord_search::rungs(first.max(least), self.reduction))
     }
 

@@ -9,7 +9,7 @@ use unicode_normalization::char::is_combining_mark;
 
 use crate::{Data, Fusion, Median, Settings, Source, Tap, Vector};
 
-const MAX_NAME_CHARS: usize = 64;
+pub(crate) const MAX_NAME_CHARS: usize = 64;
 
 /// A setting that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

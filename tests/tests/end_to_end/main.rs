@@ -8,4 +8,5 @@ mod jobs;
 mod predict;
 mod ranks;
 mod recipe;
+mod search;
 mod start;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use sedcoord_proto::{EnergySource, MeterReading, Phase, Progress, RankId, Report};
+use sedcoord_proto::{Curve, EnergySource, MeterReading, Phase, Progress, RankId, Report};
 
 use crate::Meter;
 use crate::devices::Slot;
@@ -17,6 +17,8 @@ const CPU_SHARING_TOLERANCE: f64 = 0.05;
 pub(crate) struct Gauge {
     /// Where rank 0 of several waits for the others.
     pub listening: Option<String>,
+    /// The latest from a train task.
+    pub curve: Option<Curve>,
     meter: Option<Meter>,
     /// Why there is no meter.
     unmetered: String,
@@ -98,6 +100,7 @@ impl Gauge {
             energy: Some(self.ledger.energy().clone()),
             watts: self.watts,
             listening: self.listening.clone(),
+            curve: self.curve.clone(),
             ..Report::default()
         }
     }

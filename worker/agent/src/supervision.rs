@@ -88,6 +88,10 @@ impl Attempt {
                     gauge.listening = Some(address);
                     self.report(gauge.report(&self.id));
                 }
+                Some(Ok(Some(Kind::Curve(curve)))) => {
+                    gauge.curve = Some(curve);
+                    self.report(gauge.report(&self.id));
+                }
                 Some(Ok(Some(Kind::Done(result)))) => {
                     break Some(Ending { end: End::Result(result), maybe_knock_on: false });
                 }

@@ -14,7 +14,7 @@ use epochs::Epochs;
 use saving::Checkpoints;
 use sedcoord_data::Manifest;
 use sedcoord_model::training::{Examples, Schedule, Trainer};
-use sedcoord_proto::{Losses, TrainResult, artifact};
+use sedcoord_proto::{Losses, TrainResult, artifact, rank_event};
 use sedcoord_sweep::{Network, Settings};
 use tch::Tensor;
 use validation::Validation;
@@ -24,8 +24,8 @@ use crate::failure::{JobFailed, with_room};
 use crate::inference::{Engine, Inputs};
 use crate::model_file::{Model, try_both};
 use crate::ranks::Ranks;
-use crate::scoring;
 use crate::tensor_file::write_atomically;
+use crate::{link, scoring};
 
 /// Every rank trains and validates alike. The first writes the files, and returns the result.
 pub fn run(context: &Context, seed: u64) -> anyhow::Result<Option<TrainResult>> {
@@ -134,7 +134,10 @@ fn diverged(epoch: u32) -> impl Fn(anyhow::Error) -> anyhow::Error {
 fn save_curve(context: &Context, history: &History) -> anyhow::Result<()> {
     let lines = history.curve.iter().map(|epoch| Ok(serde_json::to_string(epoch)? + "\n"));
     let text: String = lines.collect::<anyhow::Result<_>>()?;
-    with_room(|| write_atomically(&context.output(artifact::CURVE), text.as_bytes()))
+    with_room(|| write_atomically(&context.output(artifact::CURVE), text.as_bytes()))?;
+    let validated = history.curve.iter().filter_map(|epoch| Some((epoch.epoch, epoch.objective?)));
+    link::send(rank_event::Kind::Curve(validated.collect()));
+    Ok(())
 }
 
 /// Of the strong pool's windows, then the weak pool's.

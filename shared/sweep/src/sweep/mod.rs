@@ -1,11 +1,13 @@
 //! Reading a sweep file into its trials.
 
+mod further;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use sedcoord_search::{Past, Point};
+use sedcoord_search::Point;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use toml::de::DeTable;
@@ -16,6 +18,7 @@ use crate::error::Fault;
 use crate::validate::check_name;
 use crate::variant::{self, Base, Variant};
 use crate::{Error, Scheduling, Search, Settings, keys};
+pub use further::VariantSearch;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_TRIALS: usize = 5000;
@@ -40,21 +43,6 @@ pub struct Sweep {
     variants: Vec<VariantSearch>,
     /// What further trials are made from: the file's text, with TPE, and where its paths start.
     source: Option<(String, Folders)>,
-}
-
-/// The search within one variant.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct VariantSearch {
-    /// The variant's.
-    pub name: String,
-    /// The indices of its trials in [`Sweep::trials`].
-    pub first_trials: std::ops::Range<usize>,
-    /// The most trials that it can come to.
-    pub most_trials: usize,
-    /// Where its trials are compared, as shares of their epochs. Empty if none is stopped early.
-    pub rungs: Vec<f64>,
-    /// With TPE: a point means the same values wherever this is equal.
-    pub space: serde_json::Value,
 }
 
 /// A variant at one point of its search space.
@@ -106,25 +94,10 @@ impl Sweep {
         let trial =
             |trial: &Trial| check_name("variants", &trial.variant).and_then(|()| trial.settings.validate());
         let checked = check_name("name", &self.name).and_then(|()| self.scheduling.validate());
-        checked.and_then(|()| self.trials.iter().try_for_each(trial)).map_err(|invalid| invalid.to_string())
-    }
-
-    /// The variants, in the order written.
-    pub fn variants(&self) -> &[VariantSearch] {
-        &self.variants
-    }
-
-    /// TPE's next trial for the variant at index `variant`, given all of its trials so far. `None` if the space has
-    /// no valid point left.
-    pub fn suggest(&self, variant: usize, history: &[Past]) -> Option<Trial> {
-        let (text, folders) = self.source.as_ref()?;
-        let (base, variants) = read_experiment(DeTable::parse(text).ok()?.into_inner(), folders).ok()?;
-        let (variant, mut trial) = (variants.get(variant)?, None);
-        sedcoord_search::suggest(&variant.space(), self.search.seed, history, |point| {
-            trial = variant.trial(&base, point.clone()).ok();
-            trial.is_some()
-        });
-        Some(Trial { number: history.len() as u32 + 1, ..trial? })
+        checked
+            .and_then(|()| self.trials.iter().try_for_each(trial))
+            .map_err(|invalid| invalid.to_string())?;
+        if self.has_sound_search() { Ok(()) } else { Err("its trials do not match its search".into()) }
     }
 }
 
@@ -133,8 +106,10 @@ fn read_sweep(text: &str, path: &Path) -> Result<Sweep, Fault> {
     let folder = path.parent().filter(|folder| folder.to_str().is_some());
     let folder = folder.ok_or_else(|| Fault::new("the path of the sweep file's folder must be UTF-8"))?;
     let home = std::env::home_dir().filter(|home| home.to_str().is_some());
-    let folders = Folders { file: folder.to_owned(), home };
+    read_in(text, Folders { file: folder.to_owned(), home })
+}
 
+fn read_in(text: &str, folders: Folders) -> Result<Sweep, Fault> {
     let file = DeTable::parse(text)?.into_inner();
     keys::check_settings_and(&file, own_keys())?;
     let name = read_name(file.get("name").ok_or_else(|| Fault::new("the sweep needs a `name`"))?)?;

@@ -1,0 +1,76 @@
+//! `coord submit --dry-run`: a sweep's jobs, and what the cluster's earlier jobs say that they will cost.
+
+use std::path::Path;
+use std::time::Duration;
+
+use sedcoord_proto::{Caller, Estimate, Estimates};
+use sedcoord_sweep::Sweep;
+use serde::Serialize;
+
+use super::read::{Source, restore};
+use super::results_table::{count, planned, with_prefix};
+use super::{Format, print};
+use crate::artifacts::Artifacts;
+use crate::cluster::Cluster;
+use crate::results::Results;
+use crate::table::printable;
+
+/// A dry run needs no coordinator, so it does not wait out an election.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    results: &'a Results,
+    estimates: Option<&'a [Estimate]>,
+}
+
+pub(super) async fn run(sweep: Sweep, from: &Source, format: Format) -> anyhow::Result<()> {
+    let estimates = match &from.state {
+        Some(_) => Some(ask(&sweep, from).await?),
+        None => tokio::time::timeout(PATIENCE, ask(&sweep, from)).await.ok().and_then(Result::ok),
+    };
+    let (mut cluster, name, seeds) = (Cluster::default(), sweep.name.clone(), sweep.seeds.len());
+    cluster.submit(sweep, &Caller::default(), 0)?;
+    let results = Results::of(cluster.sweep(&name)?, &Artifacts::in_state(Path::new("."))?);
+    let document =
+        Document { results: &results, estimates: estimates.as_ref().map(|estimates| &*estimates.by_device) };
+    let jobs = (results.summary.len() + results.trials_to_come) * seeds;
+    let lines = match &estimates {
+        None => vec!["No estimate: no coordinator answered, and --state names no folder.".into()],
+        Some(Estimates { by_device }) if by_device.is_empty() => {
+            vec!["No estimate: no job with one of these networks and batches has finished here.".into()]
+        }
+        Some(Estimates { by_device }) => by_device.iter().map(|estimate| describe(estimate, jobs)).collect(),
+    };
+    let warnings = results.warnings.iter().map(|warning| format!("Warning: {warning}"));
+    let lines = Vec::from_iter(warnings.chain(lines).map(|line| printable(&line)));
+    print(&format.text(&document, |_| format!("{}\n{}", planned(&results), lines.join("\n")))?)
+}
+
+async fn ask(sweep: &Sweep, from: &Source) -> anyhow::Result<Estimates> {
+    match (from.connect().await?, &from.state) {
+        (Some(mut connection), _) => connection.forecast(sweep).await,
+        (None, state) => {
+            Ok(restore(state.as_deref().expect("only a folder has no connection"))?.forecast(sweep))
+        }
+    }
+}
+
+fn describe(estimate: &Estimate, all_jobs: usize) -> String {
+    let Estimate { device, source, jobs, device_seconds, kwh } = estimate;
+    let time = match *device_seconds {
+        seconds @ ..120.0 => format!("{seconds:.0} s"),
+        seconds @ ..7200.0 => format!("{:.0} min", seconds / 60.0),
+        seconds => format!("{:.1} h", seconds / 3600.0),
+    };
+    let energy =
+        kwh.map(|kwh| format!(" and {} ({source})", with_prefix(kwh * 1e3, "Wh"))).unwrap_or_default();
+    let jobs = match *jobs as usize {
+        jobs if jobs < all_jobs => {
+            format!("the {jobs} of {all_jobs} jobs whose network and batch it has trained")
+        }
+        jobs => count(jobs, "job"),
+    };
+    format!("Estimate for {device}: {time} of one device{energy} for {jobs}, if each trains in full.")
+}

@@ -1,0 +1,125 @@
+//! The options of `coord results` that choose, order and group trials.
+
+mod columns;
+mod condition;
+mod groups;
+mod sheet;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Context;
+use columns::Row;
+use condition::Condition;
+use serde::Serialize;
+
+use super::ResultsFormat;
+use crate::results::{JobResults, Results, TrialSummary};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Query {
+    /// Keep the trials that meet this, such as `train.lr<=1e-3` or `state=pruned`. May be repeated
+    #[arg(long, value_name = "CONDITION", alias = "where")]
+    filter: Vec<Condition>,
+    /// Keep the trials that no other beats in both validation score and inference energy
+    #[arg(long)]
+    front: bool,
+    /// Order by these columns or settings: scores from the highest, anything else from the lowest
+    #[arg(long, value_name = "COLUMN,…", value_delimiter = ',', conflicts_with = "tables")]
+    sort: Vec<String>,
+    /// Turn that order round
+    #[arg(long, requires = "sort")]
+    reverse: bool,
+    /// Print a row for each value of these columns or settings
+    #[arg(long, value_name = "COLUMN,…", value_delimiter = ',', conflicts_with = "tables")]
+    group_by: Vec<String>,
+    /// Print CSV instead of a table
+    #[arg(long, conflicts_with_all = ["json", "tables"])]
+    csv: bool,
+    /// Print a sweep file that runs the best trial again
+    #[arg(long, conflicts_with_all = ["json", "tables", "csv", "sort", "group_by"])]
+    best: bool,
+}
+
+#[derive(Serialize)]
+struct Grouped<'a> {
+    #[serde(flatten)]
+    results: &'a Results,
+    groups: &'a [groups::Group],
+}
+
+impl Query {
+    /// What `coord results` prints.
+    pub fn answer(&self, mut results: Results, format: ResultsFormat) -> anyhow::Result<String> {
+        let reads_rows = self.csv
+            || self.front
+            || !(self.filter.is_empty() && self.sort.is_empty() && self.group_by.is_empty());
+        let (mut rows, mut by) = (Vec::new(), Vec::new());
+        if reads_rows {
+            let jobs: HashMap<_, _> = results.jobs.iter().map(|job| (trial_of(job), job)).collect();
+            rows = results.summary.iter().map(|trial| columns::row(trial, jobs[&name_of(trial)])).collect();
+            by = self.group_by.iter().map(|typed| columns::find(typed, &rows)).collect::<Result<_, _>>()?;
+            (results.summary, rows) = self.select(std::mem::take(&mut results.summary), rows)?;
+            let kept: HashSet<_> = results.summary.iter().map(name_of).collect();
+            results.jobs.retain(|job| kept.contains(&trial_of(job)));
+        }
+        if !by.is_empty() {
+            let groups = groups::of(&by, &results.summary, &rows);
+            if self.csv {
+                return groups::csv(&by, &groups);
+            }
+            let document = Grouped { results: &results, groups: &groups };
+            return format.plain.text(&document, |_| groups::render(&by, &groups));
+        }
+        match self {
+            Self { best: true, .. } => best_as_file(&results),
+            Self { csv: true, .. } => sheet::of_trials(&results.summary, &rows),
+            _ => format.text(&results),
+        }
+    }
+
+    fn select(
+        &self,
+        trials: Vec<TrialSummary>,
+        rows: Vec<Row>,
+    ) -> anyhow::Result<(Vec<TrialSummary>, Vec<Row>)> {
+        let verdicts: Vec<_> =
+            self.filter.iter().map(|condition| condition.test(&rows)).collect::<Result<_, _>>()?;
+        let keys: Vec<String> =
+            self.sort.iter().map(|typed| columns::find(typed, &rows)).collect::<Result<_, _>>()?;
+        let is_kept = |index: usize, trial: &TrialSummary| {
+            verdicts.iter().all(|meets| meets[index]) && (!self.front || trial.on_front == Some(true))
+        };
+        let all = trials.into_iter().zip(rows).enumerate();
+        let mut kept: Vec<_> =
+            all.filter(|(index, (trial, _))| is_kept(*index, trial)).map(|(_, pair)| pair).collect();
+        for key in keys.iter().rev() {
+            let is_score = columns::is_by_set(key) || key == "score" || key == "objective";
+            kept.sort_by(|(_, left), (_, right)| match (left.get(key), right.get(key)) {
+                (Some(left), Some(right)) if is_score == self.reverse => columns::order(left, right),
+                (Some(left), Some(right)) => columns::order(right, left),
+                (left, right) => left.is_none().cmp(&right.is_none()),
+            });
+        }
+        Ok(kept.into_iter().unzip())
+    }
+}
+
+fn name_of(trial: &TrialSummary) -> (&str, u32) {
+    (&trial.variant, trial.trial)
+}
+
+fn trial_of(job: &JobResults) -> (&str, u32) {
+    (&job.variant, job.trial)
+}
+
+fn best_as_file(results: &Results) -> anyhow::Result<String> {
+    let best = results.summary.iter().find(|trial| trial.rank.is_some());
+    let best = best.context("there is no best trial, as none of those chosen has trained with every seed")?;
+    let jobs = Vec::from_iter(results.jobs.iter().filter(|job| trial_of(job) == name_of(best)));
+    let seeds = Vec::from_iter(jobs.iter().map(|job| job.seed));
+    let file = jobs[0].settings.to_sweep_file(&results.name, "-best", &seeds)?;
+    let origin = format!("Trial {} of variant {} in the sweep {}", best.trial, best.variant, results.name);
+    Ok(format!("# {origin}, chosen on validation data.\n{}", file.trim_end()))
+}

@@ -1,0 +1,72 @@
+//! Takes a search over from the submission before, so that raising `trials` or a budget carries on.
+
+use std::collections::HashMap;
+
+use sedcoord_sweep::TaskKind;
+
+use crate::planner::Plan;
+use crate::scheduler::Scheduler;
+
+/// Of a trial's settings, the numerics version, and the digests of its data and weights.
+type Training<'a> = (String, u32, Option<(&'a str, &'a str)>);
+
+impl Plan {
+    /// Adds the trials that TPE chose for `earlier`, and stops those that were pruned, in each variant whose
+    /// search is still the same. The others begin afresh.
+    pub fn carry_on(&mut self, earlier: &Plan, scheduler: &Scheduler) {
+        if !self.sweep.search.is_adaptive() {
+            return;
+        }
+        for (number, trial) in earlier.sweep.trials().iter().enumerate() {
+            let Some(variant) = self.sweep.variant_index(&trial.variant) else { continue };
+            let before = earlier.steering.trials[number].variant;
+            let is_next = self.steering.variants[variant].trials.len() + 1 == trial.number as usize;
+            if is_next && self.to_come(variant) > 0 && self.searches_alike(variant, earlier, before) {
+                // Made anew, since paths and test sets may have changed.
+                let again = self.sweep.trial_at(variant, trial.point.clone(), trial.number);
+                again.into_iter().for_each(|trial| self.add_trial(trial, scheduler));
+            }
+        }
+
+        // A grid that has grown numbers its trials differently.
+        let name = |plan: &Plan, index: usize| {
+            let trial = &plan.sweep.trials()[index];
+            (trial.variant.clone(), trial.settings.reads(TaskKind::Train), plan.rung_epochs(index))
+        };
+        let pruned = earlier.steering.trials.iter().enumerate();
+        let pruned = pruned.filter_map(|(index, trial)| Some((trial.pruned_with.as_ref()?, index)));
+        let pruned: HashMap<_, _> =
+            pruned.map(|(scores, index)| (name(earlier, index), (scores, index))).collect();
+        if pruned.is_empty() || self.sweep.search.reduction != earlier.sweep.search.reduction {
+            return;
+        }
+        for index in 0..self.trials.len() {
+            let Some(&(scores, before)) = pruned.get(&name(self, index)) else { continue };
+            // One that waits for an inspection of its own goes by its variant's first trial.
+            let first = |plan: &Plan, index: usize| {
+                plan.steering.variants[plan.steering.trials[index].variant].trials[0]
+            };
+            let (own, theirs) = match self.training(index).2 {
+                Some(_) => (index, before),
+                None => (first(self, index), first(earlier, before)),
+            };
+            if self.training(own) == earlier.training(theirs) {
+                self.stop_trial(index, scores.clone(), scheduler);
+            }
+        }
+    }
+
+    /// Whether a variant has the same space as one of `earlier`, and its first trials train as that one's did.
+    fn searches_alike(&self, variant: usize, earlier: &Plan, before: usize) -> bool {
+        let (own, theirs) = (&self.sweep.variants()[variant], &earlier.sweep.variants()[before]);
+        let mut pairs = own.first_trials.clone().zip(theirs.first_trials.clone());
+        own.space == theirs.space && pairs.all(|(own, theirs)| self.training(own) == earlier.training(theirs))
+    }
+
+    /// What decides how a trial trains, apart from the seeds.
+    fn training(&self, trial: usize) -> Training<'_> {
+        let found = self.found.get(&self.trials[trial].inspection);
+        let digests = found.map(|found| (&*found.training_digest, &*found.weights_digest));
+        (self.sweep.trials()[trial].settings.reads(TaskKind::Train), self.record().numerics_version, digests)
+    }
+}

@@ -1,0 +1,67 @@
+//! The order of a sweep's trials, which looks at validation data alone.
+
+use std::cmp::Ordering;
+
+use super::{Networks, Spread, TrialSummary, front};
+use crate::planner::Job;
+use crate::status::SweepView;
+
+/// A sweep's trials from best to worst.
+pub struct Ranking {
+    /// The score that decides.
+    pub by: String,
+    /// Each trial's index and rank. One that has not trained with every seed has no rank, and comes last.
+    pub order: Vec<(usize, Option<usize>)>,
+    /// By index, for the ranked trials.
+    scores: Vec<Option<Spread>>,
+}
+
+impl Ranking {
+    /// Ranks by the mean over seeds of the score that picks the best epoch.
+    pub fn of(sweep: SweepView) -> Self {
+        let (trials, is_named) = (sweep.plan.sweep().trials(), sweep.plan.sweep().search.objective.is_some());
+        let mut kinds = trials.iter().map(|trial| {
+            (trial.settings.objective_kind(), (!is_named).then_some(trial.settings.train.select.network))
+        });
+        // Objectives of different kinds cannot be compared, but every job has the student's PSDS.
+        let shared = kinds.next().filter(|first| kinds.all(|kind| kind == *first));
+        let score = |job: &Job| match (shared, job.objective?) {
+            (Some(_), objective) => Some(objective),
+            (None, _) => {
+                let student = Networks::of(sweep.train(job)?.trained()?.validation.as_ref()?, None).student;
+                Some(student["psds1"].as_f64()? + student["psds2"].as_f64()?)
+            }
+        };
+        let over_seeds = |trial| {
+            let jobs = sweep.plan.jobs_of(trial);
+            Spread::of(jobs.iter().filter_map(score)).filter(|spread| spread.count == jobs.len())
+        };
+        let scores = Vec::from_iter((0..trials.len()).map(over_seeds));
+        let standing =
+            |trial: usize| (trial, (scores[trial].map(|score| score.mean), sweep.plan.pruned_at(trial)));
+        let mut standings = Vec::from_iter((0..trials.len()).map(standing));
+        standings.sort_by(|(_, a), (_, b)| b.partial_cmp(a).unwrap_or(Ordering::Equal));
+        let order =
+            standings.into_iter().zip(1..).map(|((trial, (mean, _)), rank)| (trial, mean.map(|_| rank)));
+        let by = if shared.is_some() { "objective" } else { "student psds1 + psds2" };
+        Self { by: by.into(), order: order.collect(), scores }
+    }
+
+    /// Fills in how each trial compares with the others. `summary` is in the order of the ranking.
+    pub(super) fn compare(&self, sweep: SweepView, summary: &mut [TrialSummary]) {
+        let sample = |score: Option<Spread>| Some((score?.mean, score?.deviation?));
+        let best = sample(self.scores[self.order[0].0]);
+        for (trial, &(index, rank)) in summary.iter_mut().zip(&self.order) {
+            trial.score = self.scores[index];
+            trial.pruned_with_score = sweep.plan.pruned_at(index).map(|(_, score)| score);
+            let pair = best.zip(sample(trial.score)).filter(|_| rank > Some(1));
+            trial.p_against_best = pair.and_then(|pair| sedcoord_search::p_value(pair.into(), trial.seeds));
+        }
+        // A sweep meters on one device model, so these figures share a source.
+        let point =
+            |trial: &TrialSummary| Some((trial.inference.as_ref()?.joules_per_clip?, trial.score?.mean));
+        let (trials, points): (Vec<_>, Vec<_>) =
+            summary.iter_mut().filter_map(|trial| point(trial).map(|point| (trial, point))).unzip();
+        trials.into_iter().zip(front(&points)).for_each(|(trial, is_on)| trial.on_front = Some(is_on));
+    }
+}
