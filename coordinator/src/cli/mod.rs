@@ -169,6 +169,8 @@ fn with_runtime(
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
+        // Complaining of a log that cannot be written, as on a full disk, would panic.
+        .log_internal_errors(false)
         .with_env_filter(EnvFilter::try_from_env("SEDCOORD_LOG").unwrap_or_else(|_| log_level.into()))
         .init();
     tokio::runtime::Runtime::new()?.block_on(command)

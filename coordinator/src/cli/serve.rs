@@ -8,6 +8,7 @@ use std::time::Duration;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sedcoord_proto::access::DEFAULT_ADDRESS;
 use sedcoord_proto::credentials::Credentials;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::{interruption, print};
 use crate::BadInput;
@@ -56,6 +57,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
     let interrupted = interruption()?;
+    // Caught, so that a limit on a file's size is an error like a full disk, and does not end the process.
+    let _ = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
     let token = token::find_or_create(&args.credentials)?;
     let config = Config {
         state,

@@ -29,6 +29,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::artifacts::Artifacts;
+use crate::store::RedbStore;
 use crate::store::etcd_options::EtcdOptions;
 use candidacy::Candidacy;
 use front::Front;
@@ -88,10 +89,7 @@ impl Server {
         let (holder, standing) = Office::new(config.clone(), artifacts.clone(), stopped);
         let (mut office, mut listeners) = (JoinSet::new(), JoinSet::new());
         // Before the ports, since "in use" says more about a second coordinator than a taken port does.
-        let first_term = match config.etcd {
-            None => Some(holder.open_folder().await?),
-            Some(_) => None,
-        };
+        let folder = config.etcd.is_none().then(|| RedbStore::open(&config.state)).transpose()?;
         let (api_listener, address) = bind(config.listen).await?;
         let candidacy = config.etcd.as_ref().map(|etcd| Candidacy::new(etcd, address, config.uses_tls()));
         let candidacy = candidacy.transpose()?;
@@ -105,7 +103,10 @@ impl Server {
         }
         match candidacy {
             Some(candidacy) => office.spawn(candidacy.pursue(holder)),
-            None => office.spawn(holder.hold_alone(first_term)),
+            None => {
+                let first = holder.begin_alone(folder).await?;
+                office.spawn(holder.hold_alone(first))
+            }
         };
         listeners.spawn(Front { grpc, token: config.token, standing }.serve(api_listener));
         Ok(Self { address, metrics_address, running, office, listeners })

@@ -29,21 +29,19 @@ impl Office {
         (Self { config, artifacts, role, running }, Standing(roles))
     }
 
-    /// Begins a term on the state folder.
-    pub async fn open_folder(&self) -> anyhow::Result<Term> {
+    /// Begins a term on the state folder, which is opened unless `store` is given.
+    pub async fn begin_alone(&self, store: Option<RedbStore>) -> anyhow::Result<Term> {
         let folder = self.config.state.clone();
-        let term = Term::begin(&self.config, &self.artifacts, move || RedbStore::open(&folder)).await?;
+        let open = move || store.map_or_else(|| RedbStore::open(&folder), Ok);
+        let term = Term::begin(&self.config, &self.artifacts, open).await?;
         self.announce(term.role());
         Ok(term)
     }
 
-    /// Leads without an election, beginning with `term` if one is open.
-    pub async fn hold_alone(self, mut term: Option<Term>) -> anyhow::Result<()> {
+    /// Leads without an election.
+    pub async fn hold_alone(self, first: Term) -> anyhow::Result<()> {
+        let mut opened = Ok(first);
         loop {
-            let opened = match term.take() {
-                Some(term) => Ok(term),
-                None => self.open_folder().await,
-            };
             let error = match opened {
                 Ok(mut term) => match self.unless_stopped(term.failure()).await {
                     Some(error) => error,
@@ -58,6 +56,7 @@ impl Office {
             if self.unless_stopped(tokio::time::sleep(REST)).await.is_none() {
                 return Ok(());
             }
+            opened = self.begin_alone(None).await;
         }
     }
 

@@ -57,13 +57,23 @@ async fn store(
         return Err(Status::invalid_argument("an upload must begin with its header"));
     };
     let mut writer = artifacts.writer(&artifact)?;
-    let asked = artifact.clone();
-    let checkpoint =
-        engine.read(move |core| Ok::<_, Status>(admit(core, &asked)?.artifact(CHECKPOINT))).await??;
-    if let Err(status) = receive(artifacts, &mut parts, &mut writer).await {
-        writer.abort().await.ok();
-        return Err(status);
-    }
+    let latest_checkpoint = async || {
+        let asked = artifact.clone();
+        engine.read(move |core| Ok::<_, Status>(admit(core, &asked)?.artifact(CHECKPOINT))).await?
+    };
+    let received = async {
+        latest_checkpoint().await?;
+        receive(artifacts, &mut parts, &mut writer).await?;
+        // Asked again, or an upload that was held up past this leader's term would replace a newer file.
+        latest_checkpoint().await
+    };
+    let checkpoint = match received.await {
+        Ok(checkpoint) => checkpoint,
+        Err(status) => {
+            writer.abort().await.ok();
+            return Err(status);
+        }
+    };
     if let Some(latest) = checkpoint.as_ref().filter(|_| artifact.name == CHECKPOINT)
         && let Err(error) = artifacts.copy(latest, &artifact.named(PREVIOUS_CHECKPOINT)).await
     {

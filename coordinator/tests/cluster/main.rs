@@ -3,15 +3,20 @@
 //! This program is all three of the test runner, the worker and the worker's ranks: its first argument says which.
 
 mod control;
+mod coordinator;
 mod energy;
+#[cfg(feature = "etcd")]
+mod failover;
 mod faults;
 mod files;
 mod ranks;
 mod refusals;
+mod serving;
 mod site;
 mod stand_in;
 mod sweeps;
 mod tls;
+mod witness;
 mod workers;
 
 use std::process::ExitCode;
@@ -45,9 +50,44 @@ fn main() -> ExitCode {
                 return if error.is::<sedcoord_agent::BadOptions>() { 2.into() } else { ExitCode::FAILURE };
             }
         }
-        _ => return libtest_mimic::run(&Arguments::from_args(), all_trials()).exit_code(),
+        _ => return run_trials(),
     }
     ExitCode::SUCCESS
+}
+
+fn run_trials() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    let busy = libtest_mimic::run(&arguments, all_trials());
+    let trials = waiting_trials();
+    arguments.test_threads.get_or_insert(trials.len());
+    let waiting = libtest_mimic::run(&arguments, trials);
+    if busy.has_failed() { busy.exit_code() } else { waiting.exit_code() }
+}
+
+/// These mostly wait for leases to end, so they all run at once.
+fn waiting_trials() -> Vec<Trial> {
+    let alone = trials![
+        serving::health_is_open_reflection_needs_the_token_and_messages_have_a_limit,
+        serving::a_state_folder_without_locks_is_refused,
+        serving::a_full_disk_loses_nothing_and_work_goes_on_once_there_is_room,
+        serving::a_worker_that_is_cut_off_for_a_while_keeps_its_job,
+    ];
+    #[cfg(not(feature = "etcd"))]
+    let several = trials![serving::a_build_without_etcd_says_how_to_get_it];
+    #[cfg(feature = "etcd")]
+    let several = trials![
+        failover::a_killed_leader_is_replaced_and_returns_as_a_standby,
+        failover::a_stopped_leader_hands_over_without_waiting_for_its_lease,
+        failover::a_leader_paused_past_its_lease_steps_down_and_can_lead_again,
+        failover::a_leader_behind_a_partition_is_replaced,
+        failover::any_member_of_etcd_may_be_killed_and_then_its_quorum,
+        failover::a_full_etcd_stops_no_job_and_is_put_right_once_there_is_room,
+        failover::a_killed_worker_or_rank_resumes_under_a_new_leader,
+        failover::setup::one_name_with_tls_serves_for_all_and_no_secret_is_logged,
+        failover::setup::a_coordinator_that_does_not_belong_is_refused,
+        failover::setup::without_etcd_a_coordinator_is_alive_but_not_ready_and_says_why,
+    ];
+    alone.into_iter().chain(several).collect()
 }
 
 fn all_trials() -> Vec<Trial> {

@@ -89,7 +89,7 @@ impl Site {
         serde_json::from_slice(&fs::read(self.path("data/pids")).unwrap()).unwrap()
     }
 
-    fn command(&self, program: PathBuf, arguments: &str) -> Command {
+    pub fn command(&self, program: PathBuf, arguments: &str) -> Command {
         let mut command = Command::new(program);
         command.args(arguments.split_whitespace()).current_dir(self.0.path()).env_clear();
         // The real machine's counters must not decide the source.

@@ -26,6 +26,8 @@ pub const NEEDS_RESUMING: u64 = 5;
 /// The file `step` there counts them.
 pub const RUNS_UNTIL_TOLD: u64 = 6;
 
+/// With this file in the data folder, a job that takes steps takes five a second instead of fifty.
+pub const SLOW: &str = "slow";
 /// A file in the data folder that says what happens to the meter in the train phase. Each line is `tick`, to wait
 /// for the reading to change, or `FILE=VALUE`, to change a file in the folder named after the rank's GPU.
 pub const SCRIPT: &str = "script";
@@ -197,7 +199,7 @@ fn misbehave(seed: u64, data: &Path, input: &Path, output: &Path) -> Result<(), 
                 if data.join("finish").exists() {
                     break;
                 }
-                std::thread::sleep(Duration::from_millis(20));
+                std::thread::sleep(Duration::from_millis(if data.join(SLOW).exists() { 200 } else { 20 }));
             }
         }
         _ => {}

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 
@@ -25,6 +26,7 @@ pub struct Proxy {
     /// Where it listens.
     pub address: SocketAddr,
     gate: Arc<Gate>,
+    connections: Arc<AtomicUsize>,
 }
 
 /// `None` once the proxy has been dropped.
@@ -37,9 +39,12 @@ impl Proxy {
         let servers: Vec<SocketAddr> = servers.collect();
         let (address, gate) = (free_address(), Arc::new(Gate(Mutex::new(Some(Flow::Open)), Condvar::new())));
         let (listener, shared) = (TcpListener::bind(address).unwrap(), gate.clone());
+        let connections = Arc::new(AtomicUsize::new(0));
+        let count = connections.clone();
         thread::spawn(move || {
             let clients = listener.incoming().flatten().take_while(|_| shared.0.lock().unwrap().is_some());
             for (client, server) in clients.zip(servers.iter().cycle()) {
+                count.fetch_add(1, Ordering::Relaxed);
                 let Ok(server) = TcpStream::connect(server) else { continue };
                 for (from, to, requests) in [(&client, &server, true), (&server, &client, false)] {
                     let (from, to, gate) =
@@ -48,7 +53,12 @@ impl Proxy {
                 }
             }
         });
-        Self { address, gate }
+        Self { address, gate, connections }
+    }
+
+    /// How many it has taken so far.
+    pub fn connections(&self) -> usize {
+        self.connections.load(Ordering::Relaxed)
     }
 
     /// Applies to the connections that are open too.

@@ -3,13 +3,16 @@
 use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 
 /// Only there so that a broken test ends.
 const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Of each server's log, when a test fails.
+const SHOWN_LINES: usize = 20;
 
 /// A server's process, which is killed on drop.
 pub struct Service {
@@ -27,6 +30,16 @@ impl Service {
         let child = child
             .unwrap_or_else(|error| panic!("cannot start {program} ({error}); `make test` puts it on PATH"));
         Self { child, log }
+    }
+
+    /// Its process number.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Waits for it to end by itself.
+    pub fn wait(&mut self) -> ExitStatus {
+        wait_for(|| self.child.try_wait().unwrap())
     }
 
     /// All that it has printed.
@@ -47,6 +60,12 @@ impl Drop for Service {
     fn drop(&mut self) {
         self.child.kill().ok();
         self.child.wait().ok();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<&str> = log.lines().collect();
+            let last = lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n");
+            eprintln!("The log of process {} ends:\n{last}", self.id());
+        }
     }
 }
 

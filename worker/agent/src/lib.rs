@@ -75,6 +75,8 @@ pub fn init_logging() {
         EnvFilter::try_from_env("SEDCOORD_LOG").unwrap_or_else(|_| EnvFilter::new("info,symphonia=error"));
     let colour = std::io::stderr().is_terminal();
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_ansi(colour);
+    // Complaining of a log that cannot be written, as on a full disk, would panic.
+    let logger = logger.log_internal_errors(false);
     // A second call changes nothing.
     logger.with_writer(std::io::stderr).try_init().ok();
 }

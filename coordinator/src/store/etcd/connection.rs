@@ -81,7 +81,8 @@ fn classify(error: Error) -> (Kind, String) {
                 Code::InvalidArgument | Code::PermissionDenied | Code::FailedPrecondition => Kind::Refused,
                 _ => Kind::Other,
             };
-            (kind, root_cause(&status))
+            let hint = if kind == Kind::NoSpace { "; raise its --quota-backend-bytes" } else { "" };
+            (kind, root_cause(&status) + hint)
         }
         // Channels connect lazily, so this is from setting one up: a certificate or key does not parse.
         Error::TransportError(error) => (Kind::Refused, root_cause(&error)),

@@ -119,7 +119,7 @@ async fn persist(
         match connection.call(limit, send).await {
             Ok(answer) => return Ok(answer),
             Err(failure) if failure.kind == Kind::NoSpace => {
-                ensure!(!reclaimed, "{failure}; raise its --quota-backend-bytes");
+                ensure!(!reclaimed, failure);
                 upkeep::reclaim(settings, connection).await;
                 reclaimed = true;
             }
