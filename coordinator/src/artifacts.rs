@@ -9,17 +9,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use futures_util::{Stream, StreamExt, TryStreamExt};
+use futures_util::stream::{BoxStream, try_unfold};
+use futures_util::{StreamExt, TryStreamExt};
 use nix::sys::stat::{Mode, umask};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::prefix::PrefixStore;
-use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{ClientConfigKey, GetResultPayload, ObjectStore, ObjectStoreExt, RetryConfig};
 use sedcoord_data::create_private_dir;
 use sedcoord_proto::Artifact;
 use sedcoord_proto::artifact::{CHECKPOINT, CHUNK_BYTES, PREVIOUS_CHECKPOINT, is_plain_name};
+use tokio::io::AsyncReadExt;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -44,6 +46,12 @@ pub enum ArtifactError {
     /// Trying again may help.
     #[error("the artifact storage failed: {0}")]
     Storage(#[from] object_store::Error),
+}
+
+impl From<io::Error> for ArtifactError {
+    fn from(error: io::Error) -> Self {
+        object_store::Error::Generic { store: "I/O", source: error.into() }.into()
+    }
 }
 
 /// Where a coordinator keeps artifacts.
@@ -161,31 +169,28 @@ impl Artifacts {
         self.large_uploads.acquire().await.expect("it is never closed")
     }
 
-    /// The artifact's bytes, in pieces of at most a chunk.
+    /// The artifact's bytes, in pieces that each fit a message.
     pub async fn read(
         &self,
         artifact: &Artifact,
-    ) -> Result<impl Stream<Item = Result<Vec<u8>, ArtifactError>> + Send + use<>, ArtifactError> {
-        let mut pieces = match self.store()?.get(&key(artifact)?).await {
+    ) -> Result<BoxStream<'static, Result<Vec<u8>, ArtifactError>>, ArtifactError> {
+        let payload = match self.store()?.get(&key(artifact)?).await {
             Err(object_store::Error::NotFound { .. }) => {
                 return Err(ArtifactError::Missing(self.location(artifact).unwrap_or_default()));
             }
-            found => found?.into_stream(),
-        }
-        .fuse();
-        // Stores give a few kibibytes at a time.
-        let mut buffer = Vec::new();
-        Ok(futures_util::stream::poll_fn(move |context| {
-            while buffer.len() < CHUNK_BYTES {
-                match std::task::ready!(pieces.poll_next_unpin(context)) {
-                    Some(Ok(piece)) => buffer.extend_from_slice(&piece),
-                    Some(Err(error)) => return Some(Err(error.into())).into(),
-                    None => break,
-                }
+            found => found?.payload,
+        };
+        Ok(match payload {
+            GetResultPayload::Stream(pieces) => pieces.map_ok(Vec::from).err_into().boxed(),
+            // object_store would go to another thread for every 8 KiB.
+            GetResultPayload::File(file, _) => {
+                try_unfold(tokio::fs::File::from_std(file), |mut file| async move {
+                    let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+                    Ok((file.read_buf(&mut chunk).await? > 0).then_some((chunk, file)))
+                })
+                .boxed()
             }
-            let rest = buffer.split_off(buffer.len().min(CHUNK_BYTES));
-            Some(std::mem::replace(&mut buffer, rest)).filter(|chunk| !chunk.is_empty()).map(Ok).into()
-        }))
+        })
     }
 
     /// Copies within the storage: a hard link in a folder.

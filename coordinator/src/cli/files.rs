@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
-use std::pin::pin;
 
 use anyhow::Context;
 use futures_util::TryStreamExt;
@@ -53,14 +52,13 @@ impl Files {
 
     /// Streams the artifact into `sink`, and says whether it is there.
     pub async fn copy(&mut self, artifact: &Artifact, sink: &mut impl Write) -> anyhow::Result<bool> {
-        let chunks = match self {
+        let mut chunks = match self {
             Self::Coordinator(connection) => return connection.download(artifact, sink).await,
             Self::State(_, artifacts) => match artifacts.read(artifact).await {
                 Err(ArtifactError::Missing(_)) => return Ok(false),
                 chunks => chunks?,
             },
         };
-        let mut chunks = pin!(chunks);
         while let Some(chunk) = chunks.try_next().await? {
             sink.write_all(&chunk)?;
         }
@@ -91,6 +89,7 @@ impl Files {
         let found =
             self.copy(artifact, sink).await.with_context(|| format!("cannot fetch {}", artifact.name))?;
         anyhow::ensure!(found, "{} was stored, but is no longer among the artifacts", artifact.name);
+        sink.flush()?;
         Ok(())
     }
 }

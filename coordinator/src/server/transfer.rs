@@ -80,7 +80,7 @@ async fn store(
         // The new checkpoint is worth more than the spare.
         tracing::warn!("cannot keep the previous checkpoint: {error}");
     }
-    writer.shutdown().await.map_err(unwritable)?;
+    writer.shutdown().await.map_err(ArtifactError::from)?;
     let trained = artifact.name == MODEL;
     engine.ask(move |core| record(core, artifact, checkpoint_step)).await??;
     if let Some(checkpoint) = checkpoint.filter(|_| trained) {
@@ -149,8 +149,4 @@ fn record(core: &mut Core, artifact: Artifact, checkpoint_step: Option<u64>) -> 
         _ => {}
     }
     admitted
-}
-
-fn unwritable(error: std::io::Error) -> Status {
-    ArtifactError::from(object_store::Error::Generic { store: "upload", source: error.into() }).into()
 }

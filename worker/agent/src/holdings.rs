@@ -115,6 +115,10 @@ impl Holdings {
         self.ranks.values().all(|rank| rank.latest.end.is_some() && self.outbox.is_some())
     }
 
+    pub fn is_leaving(&self) -> bool {
+        self.leaving.is_some()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.ranks.is_empty()
     }

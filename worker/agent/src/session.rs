@@ -68,8 +68,8 @@ impl Session<'_> {
             match self.register().await {
                 Ok(commands) => {
                     let cause = self.obey(commands, attempts).await?;
-                    if !self.holdings.borrow().is_idle() {
-                        tracing::info!("lost the coordinator ({cause}); the tasks here carry on");
+                    if !self.holdings.borrow().is_leaving() {
+                        tracing::info!("lost the coordinator ({cause}); any tasks here carry on");
                     }
                     pause = FIRST_RETRY;
                 }

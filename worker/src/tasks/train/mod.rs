@@ -9,7 +9,7 @@ mod validation;
 use std::time::Instant;
 
 use anyhow::Context as _;
-use checkpoint::History;
+use checkpoint::{Epoch, History};
 use epochs::Epochs;
 use saving::Checkpoints;
 use sedcoord_data::Manifest;
@@ -80,9 +80,9 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<Option<TrainResult>> 
             objective = Some(validation.objective(weights, between_batches).map_err(diverged(epoch))?);
         }
         history.unfinished.line.seconds += start.elapsed().as_secs_f64();
-        let line = history.finish_epoch(objective, state);
+        let Epoch { strong_loss, weak_loss, .. } = history.finish_epoch(objective, state);
         save_curve(&history)?;
-        tracing::info!(epoch, line.strong_loss, line.weak_loss, line.objective);
+        tracing::info!(epoch, strong_loss, weak_loss, objective);
         // A job that cannot store its checkpoints should show it early.
         if epoch == first {
             checkpoints.take(state, &history)?;
