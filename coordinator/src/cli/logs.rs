@@ -22,7 +22,7 @@ pub(super) struct Args {
     /// The job's id, such as `demo-baseline-t1-s42`
     job: String,
     /// Go on printing what the job writes, until it has finished
-    #[arg(long, short, conflicts_with = "state")]
+    #[arg(long, short)]
     follow: bool,
     /// `train`, `inspect`, `meter`, `evaluate` or a test set's name [default: train, and any task that failed]
     #[arg(long)]
@@ -55,15 +55,20 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
                 None => Files::open(&args.from).await?,
             };
             let finished = args.print_news(&mut open, &mut printed).await?;
-            files = Some(open);
-            anyhow::Ok(finished)
+            // Nothing writes to a state folder that has no coordinator.
+            anyhow::Ok(finished | matches!(files.insert(open), Files::State(..)))
         };
-        match round.await {
+        let outcome = round.await;
+        // A `coord run` that is ending holds its folder for a moment after its last answer.
+        let may_pass = |error: &anyhow::Error| {
+            !error.is::<BadInput>() || args.from.state.is_some() && !printed.is_empty()
+        };
+        match outcome {
             Ok(finished) if finished || !args.follow => break,
             Ok(_) => heard_at = Instant::now(),
             // A reader such as `head` has all that it wants.
             Err(error) if is_broken_pipe(&error) => return Ok(ExitCode::SUCCESS),
-            Err(error) if args.follow && !error.is::<BadInput>() && heard_at.elapsed() < RECONNECT_FOR => {}
+            Err(error) if args.follow && may_pass(&error) && heard_at.elapsed() < RECONNECT_FOR => {}
             Err(error) => return Err(error),
         }
         tokio::time::sleep(POLL_INTERVAL).await;

@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
+use std::time::Duration;
 
-use sedcoord_proto::artifact::{CHUNK_BYTES, PREVIOUS_CHECKPOINT};
+use sedcoord_proto::access::Client;
+use sedcoord_proto::artifact::{CHUNK_BYTES, LOG, PREVIOUS_CHECKPOINT};
 use sedcoord_proto::upload_part::Kind as Part;
 use sedcoord_proto::{Artifact, UploadHeader, UploadPart};
 use sedcoord_services::S3;
@@ -43,19 +45,27 @@ pub fn a_state_folder_gives_a_jobs_files_and_every_attempts_log() {
     assert_eq!(fs::read_to_string(site.path("kept")).unwrap(), "mine");
 }
 
-pub fn a_log_is_followed_from_before_its_start_to_its_end() {
+pub fn a_running_jobs_log_is_followed_to_its_end() {
     let site = Site::new(&format!("seeds = [{RUNS_UNTIL_TOLD}]"));
-    let server = site.serve("127.0.0.1:0");
-    expect(0, site.ask(&server, "submit s.toml"));
-    let id = expect_json(0, site.ask(&server, "results s --json"))["jobs"][0]["id"].take();
-    let mut follower = Process::start(site.ask(&server, &format!("logs {} --follow", id.as_str().unwrap())));
-    let _worker = Process::start(site.worker(&server, "--devices cpu"));
+    let _run = Process::start(site.run("--devices cpu"));
+    wait_for(|| (site.begun("inspect") > 0).then_some(()));
+    let mut follower =
+        Process::start(site.coord(&format!("logs s-default-t1-s{RUNS_UNTIL_TOLD} --follow --state runs/s")));
     let (mut printed, mut log) = (BufReader::new(follower.0.stdout.take().unwrap()), String::new());
     printed.read_line(&mut log).unwrap();
     fs::write(site.path("data/finish"), "").unwrap();
     printed.read_to_string(&mut log).unwrap();
     assert!(follower.0.wait().unwrap().success());
     assert_eq!(log, stand_in::log(fs::read_to_string(site.path("data/step")).unwrap().parse().unwrap()));
+}
+
+async fn wait_for_download(client: &mut Client, artifact: &Artifact, outcome: Code) {
+    let poll = async {
+        while code(client.download(artifact.clone()).await) != outcome {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), poll).await.expect("it never happened");
 }
 
 #[tokio::main]
@@ -99,13 +109,13 @@ pub async fn artifacts_go_to_s3_and_only_the_coordinator_has_its_keys() {
     }
     assert!(returned == large);
     let previous = artifact.named(PREVIOUS_CHECKPOINT);
-    while client.download(previous.clone()).await.is_err() {}
+    wait_for_download(&mut client, &previous, Code::Ok).await;
 
     fs::write(site.path("data/finish"), "").unwrap();
     let (status, results) = waiting.finish();
     let job = &results["jobs"][0];
     assert_eq!((status, &job["model"]), (0, &format!("{url}/{task}/1/model.safetensors").into()));
-    while client.download(previous.clone()).await.is_ok() {}
+    wait_for_download(&mut client, &previous, Code::NotFound).await;
     let id = job["id"].as_str().unwrap();
     expect(0, site.ask(&server, &format!("fetch {id} model --out model")));
     assert!(
@@ -113,4 +123,10 @@ pub async fn artifacts_go_to_s3_and_only_the_coordinator_has_its_keys() {
     );
     drop(server);
     assert_eq!(expect(0, with_keys(&format!("fetch {id} curve --out -"))).0, step().unwrap());
+
+    let server = Server::start(serve());
+    let (mut client, log) = (connect(&server, TOKEN).await, artifact.named(LOG));
+    assert_eq!(code(client.download(log.clone()).await), Code::Ok);
+    expect(0, site.ask(&server, "delete s"));
+    wait_for_download(&mut client, &log, Code::NotFound).await;
 }

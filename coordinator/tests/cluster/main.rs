@@ -110,7 +110,7 @@ fn all_trials() -> Vec<Trial> {
         workers::a_worker_that_outstayed_its_lease_stops_its_stale_attempt,
         workers::a_batch_worker_exits_when_idle_and_not_before,
         files::a_state_folder_gives_a_jobs_files_and_every_attempts_log,
-        files::a_log_is_followed_from_before_its_start_to_its_end,
+        files::a_running_jobs_log_is_followed_to_its_end,
         files::artifacts_go_to_s3_and_only_the_coordinator_has_its_keys,
         ranks::ranks_on_one_worker_meet_on_loopback_and_see_each_others_gpus,
         ranks::a_job_spans_two_workers_that_share_a_gpu_over_gloo,
