@@ -3,13 +3,15 @@
 use std::path::Path;
 use std::time::Duration;
 
+use anyhow::Context;
 use sedcoord_proto::{Caller, Estimate, Estimates};
 use sedcoord_sweep::Sweep;
 use serde::Serialize;
+use tokio::time::timeout;
 
 use super::read::{Source, restore};
 use super::results_table::{count, planned, with_prefix};
-use super::{Format, print};
+use super::{Format, note};
 use crate::artifacts::Artifacts;
 use crate::cluster::Cluster;
 use crate::results::Results;
@@ -22,38 +24,34 @@ const PATIENCE: Duration = Duration::from_secs(3);
 struct Document<'a> {
     #[serde(flatten)]
     results: &'a Results,
-    estimates: Option<&'a [Estimate]>,
+    estimates: &'a [Estimate],
 }
 
 pub(super) async fn run(sweep: Sweep, from: &Source, format: Format) -> anyhow::Result<()> {
-    let estimates = match &from.state {
-        Some(_) => Some(ask(&sweep, from).await?),
-        None => tokio::time::timeout(PATIENCE, ask(&sweep, from)).await.ok().and_then(Result::ok),
-    };
+    let estimates = ask(&sweep, from).await.map(|estimates| estimates.by_device);
     let (mut cluster, name, seeds) = (Cluster::default(), sweep.name.clone(), sweep.seeds.len());
     cluster.submit(sweep, &Caller::default(), 0)?;
     let results = Results::of(cluster.sweep(&name)?, &Artifacts::in_state(Path::new("."))?);
-    let document =
-        Document { results: &results, estimates: estimates.as_ref().map(|estimates| &*estimates.by_device) };
+    let document = Document { results: &results, estimates: estimates.as_deref().unwrap_or_default() };
     let jobs = (results.summary.len() + results.trials_to_come) * seeds;
-    let lines = match &estimates {
-        None => vec!["No estimate: no coordinator answered, and --state names no folder.".into()],
-        Some(Estimates { by_device }) if by_device.is_empty() => {
-            vec!["No estimate: no job with one of these networks and batches has finished here.".into()]
+    let lines =
+        document.estimates.iter().map(|estimate| format!("\n{}", printable(&describe(estimate, jobs))));
+    format.print(&document, |_| planned(&results) + &lines.collect::<String>())?;
+    results.warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
+    match &estimates {
+        Err(error) => note(&format!("no estimate of time and energy: {error:#}")),
+        Ok(none) if none.is_empty() => {
+            note("no estimate: no job with one of these networks and batches has finished")
         }
-        Some(Estimates { by_device }) => by_device.iter().map(|estimate| describe(estimate, jobs)).collect(),
-    };
-    let warnings = results.warnings.iter().map(|warning| format!("Warning: {warning}"));
-    let lines = Vec::from_iter(warnings.chain(lines).map(|line| printable(&line)));
-    print(&format.text(&document, |_| format!("{}\n{}", planned(&results), lines.join("\n")))?)
+        Ok(_) => {}
+    }
+    Ok(())
 }
 
 async fn ask(sweep: &Sweep, from: &Source) -> anyhow::Result<Estimates> {
-    match (from.connect().await?, &from.state) {
-        (Some(mut connection), _) => connection.forecast(sweep).await,
-        (None, state) => {
-            Ok(restore(state.as_deref().expect("only a folder has no connection"))?.forecast(sweep))
-        }
+    match timeout(PATIENCE, from.connect()).await.context("no coordinator answered in time")?? {
+        Some(mut connection) => connection.forecast(sweep).await,
+        None => Ok(restore(from.state.as_deref().expect("only a folder has no connection"))?.forecast(sweep)),
     }
 }
 

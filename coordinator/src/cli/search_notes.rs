@@ -13,12 +13,15 @@ pub(super) fn of(results: &Results) -> Vec<String> {
             "* marks the front: no other trial validates as well for as little inference energy.".into(),
         );
     }
-    if trials(|trial| trial.rank > Some(1)) > 0 {
-        let tested = trials(|trial| trial.p_against_best.is_some());
-        notes.push(match trials(|trial| trial.p_against_best > Some(SIGNIFICANCE)) {
-            _ if tested == 0 => "With one seed, a trial's lead cannot be told from luck.".into(),
-            0 => "Rank 1 leads the others shown by more than seed noise (t-test, 5%).".into(),
-            near => format!("Within seed noise of rank 1: {} (t-test, 5%).", count(near, "trial")),
+    let others = trials(|trial| trial.rank > Some(1));
+    if others > 0 {
+        let beaten = trials(|trial| trial.p_against_best.is_some_and(|p| p <= SIGNIFICANCE));
+        notes.push(match trials(|trial| trial.p_against_best.is_some()) {
+            0 => "Without several seeds that differ, a trial's lead cannot be told from luck.".into(),
+            _ => format!(
+                "Rank 1 leads {beaten} of {} by more than seed noise (t-test, 5%).",
+                count(others, "other trial")
+            ),
         });
     }
     if let pruned @ 1.. = trials(|trial| trial.pruned_at_epoch.is_some()) {

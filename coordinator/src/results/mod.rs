@@ -55,7 +55,7 @@ pub struct Results<Jobs = Vec<JobResults>> {
     pub total_co2_kg: Option<BTreeMap<String, f64>>,
     /// By source: the part of `total_joules` that made embeddings. Jobs share them, so it is in no job's energy.
     pub extraction_joules: BTreeMap<String, f64>,
-    /// From inspection.
+    /// From the ranking, the search and inspection.
     pub warnings: Vec<String>,
     /// A trial each, best first.
     pub summary: Vec<TrialSummary>,
@@ -99,7 +99,7 @@ impl Serialize for LazyJobs<'_> {
 
 impl<Jobs> Results<Jobs> {
     fn with(sweep: SweepView, ranking: &Ranking, mut summary: Vec<TrialSummary>, jobs: Jobs) -> Self {
-        ranking.compare(sweep, &mut summary);
+        let incomparable = ranking.compare(sweep, &mut summary);
         let (joules, grams_co2_per_kwh) = (sweep.joules(), sweep.plan.sweep().grams_co2_per_kwh);
         Self {
             schema_version: SCHEMA_VERSION,
@@ -120,7 +120,7 @@ impl<Jobs> Results<Jobs> {
             ),
             total_joules: joules,
             extraction_joules: sweep.joules_in(|phase| phase == Phase::Extract),
-            warnings: sweep.warnings(),
+            warnings: incomparable.into_iter().chain(sweep.warnings()).collect(),
             summary,
             ranked_by: ranking.by.clone(),
             stopped_by: sweep.plan.spent_budget().map(str::to_owned),

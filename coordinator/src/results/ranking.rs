@@ -1,10 +1,15 @@
 //! The order of a sweep's trials, which looks at validation data alone.
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
+
+use sedcoord_sweep::SelectMetric;
 
 use super::{Networks, Spread, TrialSummary, front};
 use crate::planner::Job;
 use crate::status::SweepView;
+
+const BY_OBJECTIVE: &str = "objective";
 
 /// A sweep's trials from best to worst.
 pub struct Ranking {
@@ -43,25 +48,57 @@ impl Ranking {
         standings.sort_by(|(_, a), (_, b)| b.partial_cmp(a).unwrap_or(Ordering::Equal));
         let order =
             standings.into_iter().zip(1..).map(|((trial, (mean, _)), rank)| (trial, mean.map(|_| rank)));
-        let by = if shared.is_some() { "objective" } else { "student psds1 + psds2" };
+        let by = if shared.is_some() { BY_OBJECTIVE } else { "student psds1 + psds2" };
         Self { by: by.into(), order: order.collect(), scores }
     }
 
-    /// Fills in how each trial compares with the others. `summary` is in the order of the ranking.
-    pub(super) fn compare(&self, sweep: SweepView, summary: &mut [TrialSummary]) {
-        let sample = |score: Option<Spread>| Some((score?.mean, score?.deviation?));
-        let best = sample(self.scores[self.order[0].0]);
+    /// Fills in how each trial compares with those that were scored on the same validation data. `summary` is in
+    /// the order of the ranking. Returns a warning if the ranked trials were not all scored on the same.
+    pub(super) fn compare(&self, sweep: SweepView, summary: &mut [TrialSummary]) -> Option<String> {
+        let mut fields: HashMap<_, Vec<(usize, &mut TrialSummary)>> = HashMap::new();
         for (trial, &(index, rank)) in summary.iter_mut().zip(&self.order) {
             trial.score = self.scores[index];
             trial.pruned_with_score = sweep.plan.pruned_at(index).map(|(_, score)| score);
-            let pair = best.zip(sample(trial.score)).filter(|_| rank > Some(1));
-            trial.p_against_best = pair.and_then(|pair| sedcoord_search::p_value(pair.into(), trial.seeds));
+            if rank.is_some() {
+                let job = &sweep.plan.jobs_of(index)[0];
+                let mut settings = sweep.plan.trial(job).settings.clone();
+                // Held-out tags are no part of the PSDS that then ranks.
+                if self.by != BY_OBJECTIVE {
+                    settings.train.select.metric = SelectMetric::PsdsSum;
+                }
+                let classes = sweep.plan.inspected(job).map(|found| &found.classes);
+                fields.entry((settings.validated_on(), classes)).or_default().push((index, trial));
+            }
         }
-        // A sweep meters on one device model, so these figures share a source.
-        let point =
-            |trial: &TrialSummary| Some((trial.inference.as_ref()?.joules_per_clip?, trial.score?.mean));
-        let (trials, points): (Vec<_>, Vec<_>) =
-            summary.iter_mut().filter_map(|trial| point(trial).map(|point| (trial, point))).unzip();
-        trials.into_iter().zip(front(&points)).for_each(|(trial, is_on)| trial.on_front = Some(is_on));
+        fields.values_mut().for_each(|field| compare_within(sweep, field));
+        let mut leaders = Vec::from_iter(fields.values().map(|field| &field[0].1));
+        leaders.sort_by_key(|trial| trial.rank);
+        let name = |trial: &TrialSummary| format!("{}-t{}", trial.variant, trial.trial);
+        Some(format!(
+            "some trials, such as {} and {}, were scored on different validation data, so their order says nothing \
+             of which is better",
+            name(leaders.first()?),
+            name(leaders.get(1)?)
+        ))
     }
+}
+
+/// `field` has ranked trials and their indexes, the best first.
+fn compare_within(sweep: SweepView, field: &mut [(usize, &mut TrialSummary)]) {
+    let sample = |trial: &TrialSummary| Some((trial.score?.mean, trial.score?.deviation?));
+    let best = sample(field[0].1).filter(|_| field[0].1.rank == Some(1));
+    for (_, trial) in &mut field[1..] {
+        let pair = best.zip(sample(trial));
+        trial.p_against_best = pair.and_then(|pair| sedcoord_search::p_value(pair.into(), trial.seeds));
+    }
+    // A sweep meters on one device model, so these figures share a source. Their clips may differ in length.
+    let point = |index: usize, trial: &TrialSummary| {
+        let seconds = sweep.plan.sweep().trials()[index].settings.features.clip_seconds;
+        Some((trial.inference.as_ref()?.joules_per_clip? / seconds, trial.score?.mean))
+    };
+    let (trials, points): (Vec<_>, Vec<_>) = field
+        .iter_mut()
+        .filter_map(|(index, trial)| point(*index, trial).map(|point| (trial, point)))
+        .unzip();
+    trials.into_iter().zip(front(&points)).for_each(|(trial, is_on)| trial.on_front = Some(is_on));
 }

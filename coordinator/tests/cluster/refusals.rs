@@ -34,6 +34,7 @@ pub async fn every_call_needs_the_token() {
         code(bare.status(StatusRequest::default()).await),
         code(wrong.status(StatusRequest::default()).await),
         code(wrong.submit(SubmitRequest::default()).await),
+        code(wrong.forecast(SubmitRequest::default()).await),
         code(wrong.watch(SweepName::default()).await),
         code(wrong.results(ResultsRequest::default()).await),
         code(wrong.work(tokio_stream::empty()).await),
@@ -45,7 +46,7 @@ pub async fn every_call_needs_the_token() {
         code(wrong.drain(DrainRequest::default()).await),
         code(wrong.files(JobId::default()).await),
     ];
-    assert_eq!(codes, [Code::Unauthenticated; 13]);
+    assert_eq!(codes, [Code::Unauthenticated; 14]);
 
     for mut command in [site.ask(&server, "submit s.toml"), site.worker(&server, "--devices cpu")] {
         command.env("SEDCOORD_TOKEN", "mistyped").env("SEDCOORD_LOG", "trace");

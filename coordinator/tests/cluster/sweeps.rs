@@ -80,9 +80,9 @@ pub fn assert_private(path: &Path) {
 
 pub fn a_dry_run_needs_no_server_and_a_waiting_sweep_says_why() {
     let site = Site::new(TWO_SIZES);
-    let planned = expect_json(0, site.coord("submit s.toml --dry-run --json"));
+    let planned = expect_json(0, site.coord("submit s.toml --dry-run --state none --json"));
     assert_eq!([&planned["jobs"][3]["id"], &planned["jobs"][3]["state"]], ["s-default-t2-s43", "queued"]);
-    assert!(expect(0, site.coord("submit s.toml --dry-run")).0.ends_with("2 trials, 4 jobs\n"));
+    assert!(expect(0, site.coord("submit s.toml --dry-run --state none")).0.ends_with("2 trials, 4 jobs\n"));
 
     let server = site.serve("127.0.0.1:0");
     expect(0, site.ask(&server, "submit s.toml"));

@@ -2,12 +2,16 @@
 //!
 //! No trial waits for another. One that passes a rung while it has few rivals can still be overtaken there.
 
-/// The rungs as shares of a trial's length, from `first` to below 1. They are evenly spaced on a log scale, and at
-/// most a factor of `reduction` apart.
+/// Trials are compared this often between one cut and the next. Scores can all be 0 at a cut, and with only one
+/// rung for each, every trial would then train on to the next.
+const RUNGS_PER_CUT: usize = 3;
+
+/// The rungs as shares of a trial's length, from `first` to below 1. They are evenly spaced on a log scale, with
+/// the cuts at most a factor of `reduction` apart.
 pub fn rungs(first: f64, reduction: f64) -> Vec<f64> {
-    // The margin keeps rounding from adding a rung when `first` is a power of the reduction.
-    let count = (-first.ln() / reduction.ln() - 1e-9).ceil();
-    (0..count as u32).map(|rung| first.powf(1.0 - f64::from(rung) / count)).collect()
+    // The margin keeps rounding from adding a cut when `first` is a power of the reduction.
+    let count = (-first.ln() / reduction.ln() - 1e-9).ceil() as usize * RUNGS_PER_CUT;
+    (0..count).map(|rung| first.powf(1.0 - rung as f64 / count as f64)).collect()
 }
 
 /// The scores of the trials that have reached each rung. A trial is known by any number of the caller's.
@@ -19,7 +23,7 @@ pub struct Ladder {
 }
 
 impl Ladder {
-    /// One trial in `reduction` goes on from each rung.
+    /// Each cut divides the number of leaders by `reduction`, starting from the trials that reached the first rung.
     pub fn new(reduction: f64) -> Self {
         Self { reduction, places: Vec::new() }
     }
@@ -40,9 +44,10 @@ impl Ladder {
     /// A tie goes to the lower number, so that an easy task, on which many reach a perfect score, is still cut
     /// short. A tie at 0 only says that none has begun to learn, and puts no trial behind another.
     pub fn is_behind(&self, trial: usize, scores: &[f64]) -> bool {
-        scores.iter().zip(&self.places).next_back().is_some_and(|(&score, rung)| {
+        scores.iter().zip(&self.places).enumerate().next_back().is_some_and(|(index, (&score, rung))| {
             let ahead = place(rung, score, if score == 0.0 { 0 } else { trial });
-            ahead >= (rung.len() as f64 / self.reduction).ceil() as usize
+            let cuts = (index / RUNGS_PER_CUT + 1) as i32;
+            ahead >= (self.places[0].len() as f64 / self.reduction.powi(cuts)).ceil() as usize
         })
     }
 }

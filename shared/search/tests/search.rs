@@ -80,8 +80,10 @@ fn trials_that_run_together_keep_apart() {
 
 #[test]
 fn rungs_divide_the_rest_evenly() {
-    let ninths = Vec::from_iter(rungs(1.0 / 9.0, 3.0).iter().map(|share| (share * 9.0).round()));
-    assert_eq!((ninths, rungs(0.25, 3.0), rungs(1.0, 3.0)), (vec![1.0, 3.0], vec![0.25, 0.5], vec![]));
+    let percent = |first| Vec::from_iter(rungs(first, 3.0).iter().map(|share| (share * 100.0).round() as u8));
+    assert_eq!(percent(1.0 / 9.0), [11, 16, 23, 33, 48, 69]);
+    assert_eq!(percent(0.25), [25, 31, 40, 50, 63, 79]);
+    assert!(percent(1.0).is_empty());
 }
 
 proptest! {
@@ -99,7 +101,7 @@ proptest! {
     }
 
     #[test]
-    fn the_ladder_agrees_with_counting(updates in prop::collection::vec((0..8usize, prop::collection::vec(0..5u8, 0..3)), 1..40)) {
+    fn the_ladder_agrees_with_counting(updates in prop::collection::vec((0..8usize, prop::collection::vec(0..5u8, 0..6)), 1..40)) {
         let (mut ladder, mut trials) = (Ladder::new(3.0), vec![Vec::new(); 8]);
         for (trial, scores) in updates {
             let scores = Vec::from_iter(scores.into_iter().map(f64::from));
@@ -108,7 +110,8 @@ proptest! {
                 let behind = own.last().is_some_and(|score| {
                     let rivals = Vec::from_iter((0..8).filter_map(|rival| Some((rival, trials[rival].get(own.len() - 1)?))));
                     let is_ahead = |(rival, other): &&(usize, &f64)| *other > score || *other == score && *score > 0.0 && *rival < number;
-                    rivals.iter().filter(is_ahead).count() * 3 >= rivals.len()
+                    rivals.iter().filter(is_ahead).count() * if own.len() > 3 { 9 } else { 3 }
+                        >= trials.iter().filter(|scores| !scores.is_empty()).count()
                 });
                 prop_assert_eq!(ladder.is_behind(number, own), behind);
             }

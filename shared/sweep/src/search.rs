@@ -1,6 +1,7 @@
 //! The `[search]` table.
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use toml::Spanned;
 
 use crate::document::{self, Value};
@@ -27,7 +28,7 @@ pub struct Search {
     /// The epoch at which trials are first compared. By default the end of the warm-up, or a ninth of the epochs
     /// if that is later.
     pub first_rung: Option<u32>,
-    /// One trial in this many goes on from each rung.
+    /// Each cut divides the number of trials that go on by this.
     pub reduction: f64,
     /// Training stops when the sweep has used this many kilowatt-hours.
     pub budget_kwh: Option<f64>,
@@ -170,6 +171,19 @@ impl Search {
 }
 
 impl Settings {
+    /// Validation scores are of the same clips, classes and rules only where this is equal.
+    pub fn validated_on(&self) -> String {
+        let data = &self.data;
+        let clips = match (&data.validation, &data.root) {
+            (Some(sets), _) => json!(sets),
+            (None, Some(root)) => json!(root),
+            (None, None) => json!([data.strong, data.validation_share, data.test_share]),
+        };
+        let weak = data.weak.as_ref().map_or(json!(data.root), |sets| json!(sets));
+        let tagged = self.objective_kind().1.then_some((weak, data.weak_validation_share));
+        json!([clips, tagged, data.classes, data.merge, self.metrics]).to_string()
+    }
+
     /// Objectives can be compared only where this is equal. The recipe's has a second term only where weak clips
     /// are held out.
     pub fn objective_kind(&self) -> (SelectMetric, bool) {

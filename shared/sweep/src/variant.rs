@@ -224,6 +224,12 @@ impl<'a> Distinct<'a> {
                  `search.objective` to a PSDS, or make each kind a variant"
             )));
         }
+        if self.compares && first.settings.validated_on() != trial.settings.validated_on() {
+            return Err(Fault::new(format!(
+                "the trials of variant `{name}` are scored on different validation data, so the search would \
+                 seek the easiest: give them one `data.validation`, or make each kind a variant"
+            )));
+        }
         Ok(())
     }
 }

@@ -81,11 +81,11 @@ fn the_first_rung_waits_for_the_warm_up() {
             parse(&format!("search.early_stopping = 'asha'\nspace.'train.lr' = [1, 2]\n{rest}")).unwrap();
         sweep.search.rung_epochs(&sweep.variants()[0].rungs, &sweep.trials()[0].settings)
     };
-    assert_eq!(rungs(""), [50, 100]);
-    assert_eq!(rungs("train = { epochs = 90, warmup_epochs = 0 }"), [10, 30]);
-    assert_eq!(rungs("train.validate_every = 30"), [60, 120]);
-    assert_eq!(rungs("space.'train.warmup_epochs' = [1, 100, 500]"), [100]);
-    assert_eq!(rungs("search.first_rung = 25\nsearch.reduction = 2"), [25, 50, 100]);
+    assert_eq!(rungs(""), [50, 63, 79, 100, 126, 159]);
+    assert_eq!(rungs("train = { epochs = 90, warmup_epochs = 0 }"), [10, 14, 21, 30, 43, 62]);
+    assert_eq!(rungs("train.validate_every = 30"), [60, 90, 90, 120, 150, 180]);
+    assert_eq!(rungs("space.'train.warmup_epochs' = [1, 100, 500]"), [100, 126, 159]);
+    assert_eq!(rungs("search.first_rung = 25\nsearch.reduction = 8"), [25, 50, 100]);
     assert!(rungs("train.epochs = 50").is_empty());
 }
 
@@ -121,5 +121,7 @@ fn mistakes_are_refused_with_their_line() {
         assert!(error.line == Some(4) && error.message.contains(cause), "{rest}: {error}");
     }
     let mixed = parse("search.early_stopping = 'asha'\nspace.'train.select.metric' = ['psds1', 'psds2']");
+    let easier = parse("search.early_stopping = 'asha'\nspace.'data.classes' = [['Dog'], ['Dog', 'Cat']]");
+    assert!(easier.unwrap_err().message.contains("different validation data"));
     assert!(mixed.unwrap_err().message.contains("different objectives"));
 }

@@ -14,7 +14,7 @@ use columns::Row;
 use condition::Condition;
 use serde::Serialize;
 
-use super::ResultsFormat;
+use super::{ResultsFormat, note};
 use crate::results::{JobResults, Results, TrialSummary};
 
 #[derive(Debug, clap::Args)]
@@ -63,6 +63,10 @@ impl Query {
             (results.summary, rows) = self.select(std::mem::take(&mut results.summary), rows)?;
             let kept: HashSet<_> = results.summary.iter().map(name_of).collect();
             results.jobs.retain(|job| kept.contains(&trial_of(job)));
+        }
+        // The usual table has them among its notes.
+        if self.csv || self.best || !by.is_empty() {
+            results.warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
         }
         if !by.is_empty() {
             let groups = groups::of(&by, &results.summary, &rows);

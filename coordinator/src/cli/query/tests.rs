@@ -109,3 +109,23 @@ fn the_best_trial_s_file_trains_nothing_new_from_any_folder() {
     }
     assert!(ask(SWEEP, "--best --filter lr=7").is_err());
 }
+
+#[test]
+fn the_front_goes_by_the_energy_for_a_second_of_audio() {
+    // The lab meters a clip of any length alike.
+    let sweep = "space = { 'features.clip_seconds' = [5, 10], 'model.gru_hidden' = [64, 128] }";
+    let results: Results = serde_json::from_str(&ask(sweep, "--front --json").unwrap()).unwrap();
+    assert_eq!(Vec::from_iter(results.summary.iter().map(|trial| trial.trial)), [4, 3]);
+}
+
+#[test]
+fn a_lead_is_tested_only_against_trials_with_the_same_validation_data() {
+    let sweep = "seeds = [0, 2]\nspace = { 'data.root' = ['a', 'b'], 'model.gru_hidden' = [128, 64] }";
+    let results: Results = serde_json::from_str(&ask(sweep, "--json").unwrap()).unwrap();
+    let tested = results.summary.iter().filter_map(|trial| Some((trial.trial, trial.p_against_best?)));
+    // SciPy's ttest_ind([1, 3], [0.5, 2.5]).
+    assert!(matches!(Vec::from_iter(tested)[..], [(2, p)] if (p - 0.757_464).abs() < 1e-6));
+    assert!(
+        results.warnings[0].contains("default-t1 and default-t3, were scored on different validation data")
+    );
+}

@@ -171,7 +171,7 @@ fn pruning_keeps_the_best_and_spares_a_variant_that_is_not_searched() {
                 json!([trial["state"], trial["succeeded"], trial["rank"]]),
                 json!(["pruned", 0, null])
             );
-            assert!([1, 3].contains(&trial["pruned_at_epoch"].as_u64().unwrap()));
+            assert!((1..9).contains(&trial["pruned_at_epoch"].as_u64().unwrap()));
             assert!(trial["train_joules"]["mean"].as_f64() >= Some(3600.0));
         }
     }
