@@ -56,6 +56,7 @@ fn more_trials_begin_with_the_same_ones_and_another_seed_does_not() {
 fn tpe_passes_over_settings_that_do_not_go_together_and_ends_with_its_space() {
     let sweep = parse(
         "search = { method = 'tpe', trials = 99, objective = 'psds2' }
+        data.validation = { audio = 'v', labels = 'v.tsv' }
         space = { 'features.n_fft' = [256, 512, 1024], 'features.hop' = [256, 512, 1024], 'data.root' = ['~/a', 'b', 'c'] }
         variants = [{ name = 'fixed', search = false }, { name = 'searched' }]",
     );
