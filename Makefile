@@ -4,6 +4,9 @@ FLAGS := --release --workspace --features sedcoord/etcd --locked
 BIN := $(or $(CARGO_TARGET_DIR),target)/release
 # The reference data and the peers. Tests that need them are reported as ignored when the folder is absent.
 SHARED := $(wildcard ../shared)
+PREFIX ?= $(HOME)/.local
+# Some shells leave the tilde of PREFIX=~/x as it is.
+DESTINATION = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
 BUNDLE := target/gpu-check.pyz
 LINTERS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/sedcoord/toolchain/linters
 
@@ -11,10 +14,17 @@ WITH_SERVICES := scripts/with-services
 # Tests with these in their names need a program that only the system's package manager has.
 SYSTEM_TESTS := needs_promtool needs_chromium
 
-.PHONY: build demo test test-system lint gpu-bundle gpu-check
+.PHONY: build install dist demo test test-system lint gpu-bundle gpu-check
 
 build:
 	$(CARGO) build $(FLAGS)
+
+install: build
+	scripts/stage $(BIN) "$(DESTINATION)"
+	scripts/with-libtorch sh -c '"$$0/bin/sedcoord-libtorch" use "$$LIBTORCH"' "$(DESTINATION)"
+
+dist: build
+	scripts/dist $(BIN) target/dist
 
 demo: build
 	test -d demo/sounds || { rm -rf demo/new && $(BIN)/coord synth demo/new --clip-seconds 2 --classes 5 && mv demo/new demo/sounds; }

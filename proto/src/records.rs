@@ -77,3 +77,10 @@ impl Energy {
         self.joules.iter().filter_map(|(phase, joules)| Some((Phase::try_from(*phase).ok()?, *joules)))
     }
 }
+
+impl crate::TrainResult {
+    /// `None` for a model that was only evaluated, with no validation data.
+    pub fn validated_objective(&self) -> Option<f64> {
+        (!self.unvalidated).then_some(self.objective)
+    }
+}

@@ -2,12 +2,15 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 fn main() {
     let lib = PathBuf::from(env::var("DEP_TCH_LIBTORCH_LIB").expect("torch-sys names libtorch's folder"));
     let libtorch = lib.parent().expect("libtorch's lib folder has a parent");
     // A PyTorch wheel keeps CUDA's libraries and headers in packages beside it.
     let nvidia = libtorch.join("../nvidia");
+
+    let fetched_headers = check(libtorch);
 
     let mut shim = cc::Build::new();
     shim.cpp(true).std("c++17").opt_level(1).flag("-fopenmp").files(["shim/shim.cpp", "shim/frozen.cpp"]);
@@ -17,9 +20,7 @@ fn main() {
     shim.define("USE_DISTRIBUTED", None).define("USE_C10D_GLOO", None).include("shim").file("shim/group.cpp");
     let with_cuda = lib.join("libtorch_cuda.so").exists();
     if with_cuda {
-        // The set-up script fetches the headers that are not beside libtorch.
-        let fetched = env::var_os("SEDCOORD_CUDA_HEADERS").map(PathBuf::from);
-        for packages in fetched.iter().chain([&nvidia]) {
+        for packages in fetched_headers.iter().chain([&nvidia]) {
             ["cu13/include", "nccl/include"]
                 .iter()
                 .for_each(|folder| system_include(&mut shim, &packages.join(folder)));
@@ -49,6 +50,16 @@ fn main() {
     println!("cargo::rustc-link-arg={link_arg}");
     println!("cargo::rerun-if-changed=shim");
     println!("cargo::rerun-if-env-changed=SEDCOORD_CUDA_HEADERS");
+}
+
+/// Refuses another release, and gives the folder of the CUDA headers that it lacks. `cargo install` comes here too.
+fn check(libtorch: &Path) -> Option<PathBuf> {
+    let mut script = Command::new("../../scripts/check-libtorch");
+    let checked =
+        script.arg(libtorch).stderr(Stdio::inherit()).output().expect("the script is in the repository");
+    assert!(checked.status.success(), "the worker cannot be built with {}", libtorch.display());
+    let folder = String::from_utf8(checked.stdout).expect("the cache folder's path is UTF-8");
+    Some(folder.trim_end()).filter(|folder| !folder.is_empty()).map(PathBuf::from)
 }
 
 /// As a system folder, so that the compiler warns about our code only.

@@ -4,6 +4,7 @@ mod bench;
 mod cache;
 mod compute;
 mod detector;
+mod doctor;
 mod embed;
 mod embedder;
 mod failure;
@@ -44,6 +45,10 @@ enum Command {
     Predict(sedcoord_commands::predict::Args),
     /// List or prune the cached features and embeddings
     Cache(cache::Args),
+    Completions(sedcoord_commands::completions::Args),
+    /// Tell `coord doctor` about this machine
+    #[command(hide = true)]
+    Doctor,
     /// Run one rank of a task for the agent
     #[command(hide = true)]
     Rank,
@@ -61,6 +66,8 @@ fn main() -> ExitCode {
         Some(Command::Embed(args)) => embed::run(args),
         Some(Command::Predict(args)) => predict::run(args),
         Some(Command::Cache(args)) => cache::run(args),
+        Some(Command::Completions(args)) => output::print(&args.script::<Cli>()),
+        Some(Command::Doctor) => doctor::run(&cli.agent, &cuda_devices()),
         Some(Command::Rank) => tasks::serve_agent(),
         Some(Command::Devices) => {
             let devices = CudaDevices { devices: cuda_devices() };

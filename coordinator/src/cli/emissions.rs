@@ -52,12 +52,7 @@ struct Row {
 pub(super) fn render(results: &Results) -> anyhow::Result<String> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     for job in &results.jobs {
-        for part in job.energy.iter().flat_map(|energy| &energy.phases) {
-            writer.serialize(Row::of(results, &job.id, part)?)?;
-        }
-        for part in single_network_inference(job) {
-            writer.serialize(Row::untimed(results, &job.id, &part)?)?;
-        }
+        rows(results, job)?.into_iter().try_for_each(|row| writer.serialize(row))?;
     }
     for (source, &joules) in &results.extraction_joules {
         let (phase, source) = ("extract".into(), source.clone());
@@ -65,6 +60,22 @@ pub(super) fn render(results: &Results) -> anyhow::Result<String> {
         writer.serialize(Row { cpu_model: None, ..Row::untimed(results, &results.name, &part)? })?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?.trim_end().into())
+}
+
+/// The files of one job: its training, then its tests.
+pub(super) fn of_job(results: &Results, job: &JobResults) -> anyhow::Result<[Vec<u8>; 2]> {
+    let [mut training, mut tests] = [(); 2].map(|()| csv::Writer::from_writer(Vec::new()));
+    for row in rows(results, job)? {
+        let file = if row.test_set.is_none() { &mut training } else { &mut tests };
+        file.serialize(row)?;
+    }
+    Ok([training.into_inner()?, tests.into_inner()?])
+}
+
+fn rows(results: &Results, job: &JobResults) -> anyhow::Result<Vec<Row>> {
+    let timed =
+        job.energy.iter().flat_map(|energy| &energy.phases).map(|part| Row::of(results, &job.id, part));
+    timed.chain(single_network_inference(job).map(|part| Row::untimed(results, &job.id, &part))).collect()
 }
 
 /// What EW-PSDS rests on. A test set's `infer` phase ran both networks, on cached features and embeddings.

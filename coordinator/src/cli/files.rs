@@ -42,6 +42,19 @@ impl Files {
         }
     }
 
+    pub async fn sweep_names(&mut self) -> anyhow::Result<Vec<String>> {
+        Ok(match self {
+            Self::Coordinator(connection) => connection
+                .status(&Default::default())
+                .await?
+                .sweeps
+                .into_iter()
+                .map(|sweep| sweep.name)
+                .collect(),
+            Self::State(cluster, _) => cluster.plans().keys().cloned().collect(),
+        })
+    }
+
     /// The tasks of the job whose id is `job`, and what each has stored.
     pub async fn of_job(&mut self, job: &str) -> anyhow::Result<JobFiles> {
         match self {
@@ -69,6 +82,11 @@ impl Files {
     pub async fn read(&mut self, artifact: &Artifact) -> anyhow::Result<Option<Vec<u8>>> {
         let mut bytes = Vec::new();
         Ok(self.copy(artifact, &mut bytes).await?.then_some(bytes))
+    }
+
+    /// The same, given its path or URL in the results.
+    pub async fn read_at(&mut self, location: &str) -> anyhow::Result<Option<Vec<u8>>> {
+        self.read(&Artifacts::locate(location).with_context(|| format!("{location} is no artifact"))?).await
     }
 
     /// Replaces `path` with the whole artifact, or leaves it as it was.

@@ -4,8 +4,10 @@ mod certs;
 mod check;
 mod client;
 mod control;
+mod doctor;
 mod dry_run;
 mod emissions;
+mod export;
 mod fetch;
 mod files;
 mod logs;
@@ -13,6 +15,7 @@ mod paper_tables;
 mod progress;
 mod query;
 mod read;
+mod report;
 mod results_table;
 mod run;
 mod search_notes;
@@ -78,11 +81,18 @@ enum Command {
     Logs(logs::Args),
     /// Copy a job's model, curve, scores or checkpoint to this machine
     Fetch(fetch::Args),
+    /// Write a sweep's tables and plots as one page that works offline
+    Report(report::Args),
+    /// Write a job's model, or a trial's submission to the DCASE challenge
+    Export(export::Args),
     Score(Box<score::Args>),
     /// Make a labelled data set of generated sounds, in DESED's layout
     Synth(synth::Args),
     Embed(sedcoord_commands::embed::Args),
     Predict(sedcoord_commands::predict::Args),
+    /// Check this machine's worker, libtorch, GPUs and energy meters
+    Doctor(doctor::Args),
+    Completions(sedcoord_commands::completions::Args),
 }
 
 /// The option of every command that prints a table.
@@ -151,9 +161,13 @@ pub fn main() -> ExitCode {
         Command::Emissions(args) => with_runtime("warn", read::emissions(args)),
         Command::Logs(args) => with_runtime("warn", logs::run(args)),
         Command::Fetch(args) => with_runtime("warn", fetch::run(args)),
+        Command::Report(args) => with_runtime("warn", report::run(args)),
+        Command::Export(args) => with_runtime("warn", export::run(args)),
         Command::Score(args) => score::run(*args).map(|()| ExitCode::SUCCESS),
         Command::Synth(args) => synth::run(args),
         Command::Embed(_) | Command::Predict(_) => worker::hand_over(),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Completions(args) => print(&args.script::<Cli>()).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
         note(&format!("error: {error:#}"));

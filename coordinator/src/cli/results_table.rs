@@ -88,12 +88,12 @@ fn cost_table(results: &Results) -> String {
     table(header, 2, results.summary.iter().map(row))
 }
 
-fn at_rung(trial: &TrialSummary) -> Option<String> {
+pub(super) fn at_rung(trial: &TrialSummary) -> Option<String> {
     let score = spread(Spread { mean: trial.pruned_with_score?, deviation: None, count: 1 });
     Some(format!("{score} by epoch {}", trial.pruned_at_epoch?))
 }
 
-fn weight(inference: &Inference) -> Option<String> {
+pub(super) fn weight(inference: &Inference) -> Option<String> {
     let uncertainty = inference.ratio_uncertainty.filter(|half_width| *half_width > 0.0);
     let (weight, decimals) = inference.weight().map(|weight| (weight, decimals(weight) - 1))?;
     let uncertainty = uncertainty.map(|half_width| format!(" ±{half_width:.decimals$}")).unwrap_or_default();
@@ -128,7 +128,7 @@ fn score_table(summary: &[TrialSummary], set: &str) -> String {
     )
 }
 
-fn notes(results: &Results) -> Vec<String> {
+pub(super) fn notes(results: &Results) -> Vec<String> {
     let Results { jobs, ranked_by, .. } = results;
     let mut notes = vec![format!(
         "Ranked on validation data ({ranked_by}). Scores are means over seeds. EW-PSDS = PSDS × Baseline/this."
@@ -212,7 +212,7 @@ pub(super) fn trial_name(trial: &TrialSummary) -> String {
     }
 }
 
-fn params(params: &BTreeMap<String, Value>) -> String {
+pub(super) fn params(params: &BTreeMap<String, Value>) -> String {
     params.iter().map(|(key, value)| format!("{key}={}", parameter(value))).collect::<Vec<_>>().join(" ")
 }
 

@@ -98,6 +98,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         status = worker.wait() => match status? {
             // It has said what is wrong with its options.
             status if status.code() == Some(BAD_INPUT.into()) => Ok(BAD_INPUT.into()),
+            // The loader's status for a library that it cannot find.
+            status if status.code() == Some(127) => Err(anyhow::anyhow!("{WORKER} cannot start; `coord doctor` says why")),
             status => Err(anyhow::anyhow!("{WORKER} ended ({status}); the same command carries on from here")),
         },
     };

@@ -153,7 +153,7 @@ impl Plan {
         self.ask(&train, Role::Train, job, tasks);
         if self.jobs[job].stopped.is_none() && tasks.state(&train) == TaskState::Succeeded {
             let record = tasks.get(&train).expect("it has succeeded");
-            self.jobs[job].objective = record.trained().map(|trained| trained.objective);
+            self.jobs[job].objective = record.trained().and_then(|trained| trained.validated_objective());
             self.pace.trainings += 1;
             self.pace.training_millis += device_millis(&record);
             // A search that may stop a job spends nothing on metering it before it has trained.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sedcoord_proto::artifact::{CURVE, LOG, MODEL, SCORES};
-use sedcoord_proto::{NetworkScores, TaskRecord};
+use sedcoord_proto::{NetworkScores, TaskRecord, TrainResult};
 use sedcoord_sweep::Settings;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -90,6 +90,8 @@ pub struct TestResults {
     pub missing_clips: u64,
     /// Network inputs: a long recording makes several.
     pub windows: u64,
+    /// Whether its events are known.
+    pub labelled: bool,
     /// The energy for one clip, times `windows`.
     pub inference_joules: Option<f64>,
     /// The frame scores' file.
@@ -122,6 +124,7 @@ impl JobResults {
                 clips: set.clips,
                 missing_clips: set.missing_clips,
                 windows: set.windows,
+                labelled: set.labelled,
                 inference_joules: joules_per_clip.map(|joules| joules * set.windows as f64),
                 scores: file(task, SCORES),
                 networks: scores.map(|scores| Networks::of(scores, inference.as_ref())).unwrap_or_default(),
@@ -144,7 +147,7 @@ impl JobResults {
             model: file(trained.and(train), MODEL),
             curve: file(train, CURVE),
             log: file(failed.or(train), LOG),
-            objective: trained.map(|trained| trained.objective),
+            objective: trained.and_then(TrainResult::validated_objective),
             pruned_at_epoch: sweep.plan.pruned_at(job.trial).map(|(epoch, _)| epoch),
             best_epoch: trained.map(|trained| trained.best_epoch),
             validation: trained

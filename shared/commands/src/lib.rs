@@ -1,7 +1,10 @@
-//! The commands that `coord` hands to `coord-worker`. Both parse them, so help and completions need no libtorch.
+//! What `coord` and `coord-worker` both know of their commands. Both parse those that one hands to the other, so help
+//! and completions need no libtorch.
 
+pub mod completions;
 mod compute;
 pub mod embed;
+pub mod finding;
 pub mod predict;
 
 pub use compute::{DeviceName, PrecisionName};

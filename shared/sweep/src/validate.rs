@@ -187,12 +187,18 @@ impl Settings {
         within("postprocess.threshold", self.postprocess.threshold, 0.0..=1.0)
     }
 
+    /// Whether a model is only to be evaluated, and there is no data to train on.
+    fn only_tests(&self) -> bool {
+        let data = &self.data;
+        self.train.epochs == 0 && !data.has(&data.strong) && !data.has(&data.weak)
+    }
+
     fn validate_data(&self) -> Checked {
         let data = &self.data;
         within("data.weak_validation_share", data.weak_validation_share, 0.0..=0.9)?;
         within("data.validation_share", data.validation_share, 0.01..=0.5)?;
         within("data.test_share", data.test_share, 0.0..=0.5)?;
-        let [strong, weak, unlabeled] = self.train.batch.map(|share| share > 0);
+        let [strong, weak, unlabeled] = self.train.batch.map(|share| share > 0 && !self.only_tests());
         require("data", *data != Data::default(), || {
             "is missing: give `data.root`, a folder in DESED's layout, or name each set".into()
         })?;
@@ -203,7 +209,7 @@ impl Settings {
         self.validate_pool("data.weak", data.weak.as_deref(), weak, true)?;
         self.validate_pool("data.unlabeled", data.unlabeled.as_deref(), unlabeled, false)?;
         self.validate_pool("data.validation", data.validation.as_deref(), false, true)?;
-        require("data.validation", strong || data.has(&data.validation), || {
+        require("data.validation", strong || data.has(&data.validation) || self.only_tests(), || {
             "is missing, and there are no strong clips to hold out: name a set with timed events".into()
         })?;
         require("data.test_share", strong || data.test_share == 0.0, || {

@@ -1,10 +1,11 @@
 //! Models that cross between sedcoord and the recipe's network in PyTorch.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use sedcoord_tests::{Home, ended_with, json, number, succeeded};
+use sedcoord_tests::{Home, Tensors, ended_with, json, number, succeeded};
 use serde_json::Value;
 
 use crate::predict::rows;
@@ -30,11 +31,18 @@ fn pytorch(home: &Home, model: Option<&str>) -> Value {
 #[track_caller]
 fn assert_predicts(home: &Home, options: &str, expected: &Value) {
     succeeded(home.coord(&format!("predict {options} clip.wav --scores out --precision f32")));
-    let ours = Vec::from_iter(rows(home, "out/clip.tsv").into_iter().flat_map(|row| row.into_iter().skip(2)));
+    assert_alike(
+        rows(home, "out/clip.tsv").into_iter().flat_map(|row| row.into_iter().skip(2)).collect(),
+        expected,
+    );
+}
+
+#[track_caller]
+fn assert_alike(ours: Vec<f64>, expected: &Value) {
     let errors =
         ours.iter().zip(expected.as_array().unwrap()).map(|(ours, theirs)| (ours - number(theirs)).abs());
     let largest = errors.fold(0.0, f64::max);
-    assert!(ours.len() == 1560 && largest < 1e-3, "{options}: {largest}");
+    assert!(ours.len() == 1560 && largest < 1e-3, "{} scores, up to {largest} apart", ours.len());
 }
 
 #[test]
@@ -57,4 +65,44 @@ fn the_recipes_files_give_pytorchs_scores_or_a_reason() {
         let (stdout, stderr) = ended_with(2, home.coord(&format!("predict {options} clip.wav")));
         assert!(stdout.is_empty() && stderr.contains(words), "{options}: {stderr}");
     }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn a_checkpoint_is_evaluated_on_a_test_set_alone_and_an_exported_model_runs_in_pytorch() {
+    let home = home_with_a_clip();
+    let original = pytorch(&home, None);
+    let table =
+        fs::read_to_string(home.path("sounds/metadata/train/synthetic21_train/soundscapes.tsv")).unwrap();
+    let classes = BTreeSet::from_iter(
+        table.lines().skip(1).filter_map(|line| line.split('\t').nth(3)).filter(|label| !label.is_empty()),
+    );
+    let sweep = format!(
+        "name = 'recipe'
+        start = {{ weights = 'usual.ckpt', classes = {classes:?} }}
+        train.precision = 'f32'
+        [[variants]]
+        name = 'trained'
+        data.root = 'sounds'
+        train = {{ epochs = 1, steps_per_epoch = 1, batch = [2, 0, 0] }}
+        [[variants]]
+        name = 'given'
+        data.tests.own.audio = 'sounds/audio/validation/validation'
+        train.epochs = 0",
+        classes = Vec::from_iter(classes),
+    );
+    fs::write(home.path("recipe.toml"), sweep).unwrap();
+    let results = json(&succeeded(home.coord("run recipe.toml --state state --json")));
+    let (trained, given) = (&results["jobs"][0], &results["jobs"][1]);
+    assert!(given["objective"].is_null() && results["summary"][1]["rank"].is_null(), "{given}");
+    succeeded(home.coord("export recipe --state state --out exported"));
+    let exported = pytorch(&home, Some("exported"));
+    for network in ["student", "teacher"] {
+        let evaluated = |test: &Value| {
+            Tensors::at(&test["scores"]).values(network, f32::from_le_bytes).into_iter().map(f64::from)
+        };
+        assert_alike(evaluated(&given["tests"]["own"]).collect(), &original[network]);
+        assert_alike(evaluated(&trained["tests"]["dev_test"]).collect(), &exported[format!("sed_{network}")]);
+    }
+    assert_ne!(original["student"], exported["sed_student"]);
 }

@@ -34,7 +34,9 @@ class Trap:
 
 def read_wav(path: str) -> Tensor:
     with wave.open(path) as file:
-        return torch.frombuffer(bytearray(file.readframes(file.getnframes())), dtype=torch.int16)[None] / 32768
+        return (
+            torch.frombuffer(bytearray(file.readframes(file.getnframes())), dtype=torch.int16)[None] / 32768
+        )
 
 
 def read_safetensors(path: str) -> dict[str, Tensor]:
@@ -61,7 +63,14 @@ def save_checkpoint(name: str, student: Any, teacher: Any, **changes: Any) -> No
     """With the entries that Lightning and the recipe's hook give a checkpoint."""
     both = nn.ModuleDict({"sed_student": student, "sed_teacher": teacher})
     configuration = {
-        "feats": {"n_mels": 128, "hop_length": 256, "n_window": 2048, "sample_rate": 16000, "f_min": 0, "f_max": 8000},
+        "feats": {
+            "n_mels": 128,
+            "hop_length": 256,
+            "n_window": 2048,
+            "sample_rate": 16000,
+            "f_min": 0,
+            "f_max": 8000,
+        },
         "data": {"audio_max_len": 10},
         "net": {"pooling": POOLING, "stride": [1] * 7, "padding": [1] * 7},
         "scaler": {"statistic": "instance", "normtype": "minmax", "dims": [1, 2]},
@@ -70,8 +79,12 @@ def save_checkpoint(name: str, student: Any, teacher: Any, **changes: Any) -> No
     checkpoint = {
         "epoch": 3,
         "state_dict": both.state_dict() | {"mel_spec.spectrogram.window": torch.ones(2048)},
-        "callbacks": {"ModelCheckpoint{'monitor': 'val/obj_metric'}": {"best_model_score": torch.tensor(1.0)}},
-        "optimizer_states": [{"state": {0: {"exp_avg": torch.zeros(3)}}, "param_groups": [{"betas": (0.9, 0.999)}]}],
+        "callbacks": {
+            "ModelCheckpoint{'monitor': 'val/obj_metric'}": {"best_model_score": torch.tensor(1.0)}
+        },
+        "optimizer_states": [
+            {"state": {0: {"exp_avg": torch.zeros(3)}}, "param_groups": [{"betas": (0.9, 0.999)}]}
+        ],
         "loops": Trap(),
         "hyper_parameters": configuration | changes,
         "sed_student": student.state_dict(),
@@ -89,14 +102,22 @@ def main() -> None:
         both.load_state_dict(read_safetensors(sys.argv[3]), strict=True)
         outputs = {name: network(features) for name, network in both.items()}
     else:
-        student, teacher, signed = settled("a", features), settled("b", features), settled("c", 2 * features - 1)
+        student, teacher, signed = (
+            settled("a", features),
+            settled("b", features),
+            settled("c", 2 * features - 1),
+        )
         fusing = settled("d", features, embedding, fusion="pool1d")
         save_checkpoint("usual.ckpt", student, teacher)
         save_checkpoint("signed.ckpt", signed, signed)
         save_checkpoint("standardised.ckpt", student, teacher, scaler={"normtype": "standard"})
         torch.save(fusing.state_dict(), "fusing.pt")
         torch.jit.script(Spectra()).save("spectra.pt")
-        outputs = {"student": student(features), "teacher": teacher(features), "signed": signed(2 * features - 1)}
+        outputs = {
+            "student": student(features),
+            "teacher": teacher(features),
+            "signed": signed(2 * features - 1),
+        }
         outputs["fusing"] = fusing(features, embedding.half().float())
     print(json.dumps({name: strong[0].T.flatten().tolist() for name, (strong, _) in outputs.items()}))
 

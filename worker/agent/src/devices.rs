@@ -124,7 +124,7 @@ async fn list_gpus(program: &Path) -> anyhow::Result<Vec<CudaDevice>> {
 }
 
 /// Whether the user would expect a GPU to be used, whatever libtorch makes of it.
-fn has_visible_gpu() -> bool {
+pub(crate) fn has_visible_gpu() -> bool {
     let hidden = std::env::var("CUDA_VISIBLE_DEVICES")
         .is_ok_and(|list| matches!(list.trim(), "" | "-1" | "none" | "NoDevFiles"));
     let count = nvml_wrapper::Nvml::init().and_then(|nvml| nvml.device_count());

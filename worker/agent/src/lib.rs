@@ -5,6 +5,7 @@ mod attempt;
 mod child;
 mod courier;
 mod devices;
+mod diagnosis;
 mod gauge;
 mod holdings;
 mod ledger;
@@ -26,6 +27,7 @@ use sedcoord_proto::access::{Access, Token};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
+pub use diagnosis::diagnose;
 pub use meter::{Meter, MeterError};
 pub use options::{BadOptions, Options, cache_dir};
 pub use scratch::{ROOM_RETRY, is_disk_full};

@@ -117,7 +117,9 @@ impl Cutter {
             let span = self.span(frame, tail.rate);
             tail.samples.drain(..span.start - tail.first_sample);
             tail.first_sample = span.start;
-            tail.samples.iter().copied().chain(std::iter::repeat(0.0)).take(span.len()).collect()
+            let mut window = tail.samples[..span.len().min(tail.samples.len())].to_vec();
+            window.resize(span.len(), 0.0);
+            window
         };
         tails.iter_mut().map(take).collect()
     }

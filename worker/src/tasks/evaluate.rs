@@ -37,7 +37,8 @@ pub fn run(context: &Context, test_set: &str) -> anyhow::Result<EvaluateResult> 
     let unfiltered = |who: usize| scorer.unfiltered(&outputs[who].strong);
     let reports = try_both(|who| scorer.report(unfiltered(who)?, model.tuned[who].as_ref()))?;
     let detail = try_both(|who| Ok(Detail::of_network(&scorer.truth, &scorer.filtered(unfiltered(who)?)?)?))?;
-    write_atomically(&context.output(artifact::DETAIL), &Detail(detail).to_bytes())?;
+    let detail = Detail(detail).to_bytes();
+    with_room(|| write_atomically(&context.output(artifact::DETAIL), &detail))?;
     Ok(EvaluateResult { scores: Some(scoring::network_scores(reports)) })
 }
 

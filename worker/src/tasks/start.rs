@@ -20,6 +20,10 @@ impl Context {
     /// Checks that the starting weights fit the network and the data, and notes their digest.
     pub(super) fn inspect_start(&self, manifest: &mut Manifest) -> anyhow::Result<()> {
         let Some(start) = &self.settings.start else { return Ok(()) };
+        // Unlabelled test sets name no classes.
+        if manifest.classes.is_empty() {
+            manifest.classes = own_classes(start).map_err(trained::blaming(&start.weights))?;
+        }
         let (network, refusal) =
             (Crnn::new(&self.settings, self.sizes(manifest)), &trained::blaming(&start.weights));
         let (_, lacking) = self.read_start(start, manifest, &network, 0).map_err(refusal)?;
@@ -97,6 +101,11 @@ impl Context {
         let prefixes = [student, file.prefix(Some(Network::Teacher)).unwrap_or(student)];
         Ok((try_both(|who| file.weights(prefixes[who], network, &places, seed))?, lacking))
     }
+}
+
+fn own_classes(start: &Start) -> anyhow::Result<Vec<String>> {
+    let file = Trained::open(&start.weights)?;
+    file.classes(file.prefix(None)?, start.classes.as_deref(), CLASSES_KEY)
 }
 
 fn digest(path: &Path) -> std::io::Result<Digest> {

@@ -34,8 +34,8 @@ const SETTINGS: [(&str, &str); 9] = [
     ("/postprocess/median", "/training/median_window"),
 ];
 
-/// Features in [0, 1] average about 0.5 on most sound, and so in [-1, 1] about 0.
-const SIGNED_MEAN_BELOW: f64 = 0.3;
+/// DESED's features average 0.3 to 0.5 in [0, 1], and so -0.4 to 0 in [-1, 1].
+const SIGNED_MEAN_BELOW: f64 = 0.15;
 /// How far the first norm's means may lie from those that any input gives, if they are to be trusted.
 const LARGEST_MISFIT: f64 = 0.025;
 

@@ -19,9 +19,10 @@ pub fn run(context: &Context, manifest: &Manifest) -> anyhow::Result<TrainResult
     let mut result = TrainResult {
         path: engine.path.to_string(),
         fallback: engine.fallback.clone(),
+        unvalidated: manifest.validation.recordings.is_empty(),
         ..TrainResult::default()
     };
-    if !manifest.validation.recordings.is_empty() {
+    if !result.unvalidated {
         let cached = context.cached(manifest, &[&manifest.weak_validation, &manifest.validation])?;
         let inputs = [0, 1].map(|set| context.on_device(&cached[set..=set]));
         let validation = Validation::new(engine, settings, manifest, inputs)?;

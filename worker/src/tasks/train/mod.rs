@@ -106,6 +106,7 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<Option<TrainResult>> 
     Ok(Some(TrainResult {
         objective,
         best_epoch,
+        unvalidated: false,
         validation: Some(scoring::network_scores([student.0, teacher.0])),
         last_epoch_losses: history.curve.last().map(|last| Losses {
             strong: last.strong_loss,

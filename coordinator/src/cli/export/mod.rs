@@ -1,0 +1,156 @@
+//! `coord export`: a job's model, or a trial's submission to the DCASE challenge.
+
+mod meta;
+mod submission;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use sedcoord_commands::predict::NetworkName;
+use sedcoord_outputs::tensors::Reader;
+use sedcoord_outputs::{Draft, model};
+use serde_json::{Value, json};
+
+use super::files::Files;
+use super::read::Source;
+use super::{note, print};
+use crate::BadInput;
+use crate::results::{JobResults, Results};
+
+/// The entry of an exported model that says how it did.
+const RECORD: &str = "record";
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// A job (`demo-small-t1-s42`), a trial (`demo-small-t1`) or a sweep, whose best on validation data is taken
+    job: String,
+    /// The model file to write, or with --submission a new folder, whose name is the system's label
+    #[arg(long, value_name = "PATH")]
+    out: PathBuf,
+    /// Write the trial's DCASE submission, with a run for each seed
+    #[arg(long)]
+    submission: bool,
+    /// The test set whose scores are submitted [default: the only one without labels, else the only one]
+    #[arg(long, value_name = "SET", requires = "submission")]
+    test: Option<String>,
+    /// Whose scores are submitted [default: the one that `train.select` names]
+    #[arg(long, value_enum, ignore_case = true, requires = "submission")]
+    network: Option<NetworkName>,
+    /// An earlier revision of the sweep [default: the latest]
+    #[arg(long, value_name = "N")]
+    revision: Option<u32>,
+    /// Print the record of what was exported
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    from: Source,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut files = Files::open(&args.from).await?;
+    let results = sweep_of(&mut files, &args.job, args.revision).await?;
+    let (trial, best) = choose(&results, &args.job).map_err(BadInput::of)?;
+    let record = if args.submission {
+        submission::write(&args, &mut files, &results, &trial).await?
+    } else {
+        write_model(&args, &mut files, best).await?
+    };
+    if args.json {
+        print(&serde_json::to_string_pretty(&record)?)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Names may hold hyphens, so several sweeps' names can begin an id.
+async fn sweep_of(files: &mut Files, id: &str, revision: Option<u32>) -> anyhow::Result<Results> {
+    let mut names = files.sweep_names().await?;
+    let listed = format!("{:?}", &names[..names.len().min(100)]);
+    names.retain(|name| id == name || id.starts_with(&format!("{name}-")));
+    names.sort_by_key(|name| std::cmp::Reverse(name.len()));
+    for name in names {
+        let results = files.results(&name, revision).await?;
+        if id == name || results.jobs.iter().any(|job| is_named(job, id)) {
+            return Ok(results);
+        }
+    }
+    let ids = "a job's id reads SWEEP-VARIANT-tTRIAL-sSEED";
+    Err(BadInput(format!("there is no sweep, trial or job {id:?}; {ids}, and the sweeps are {listed}"))
+        .into())
+}
+
+/// Whether `id` is the job's or its trial's.
+fn is_named(job: &JobResults, id: &str) -> bool {
+    job.id == id || job.id.strip_suffix(&format!("-s{}", job.seed)) == Some(id)
+}
+
+/// The jobs of the trial that `id` means, and the one among them.
+fn choose<'a>(results: &'a Results, id: &str) -> anyhow::Result<(Vec<&'a JobResults>, &'a JobResults)> {
+    let named = results.jobs.iter().find(|job| is_named(job, id));
+    let ranked = results.summary.iter().find(|trial| trial.rank == Some(1) || results.summary.len() == 1);
+    let key =
+        named.map(|job| (&job.variant, job.trial)).or(ranked.map(|trial| (&trial.variant, trial.trial)));
+    let key = key.with_context(|| format!("no trial of {id} has a rank yet; name a job"))?;
+    let trial = Vec::from_iter(results.jobs.iter().filter(|job| (&job.variant, job.trial) == key));
+    let objective = |job: &JobResults| job.objective.unwrap_or(f64::NEG_INFINITY);
+    let best = trial.iter().rev().max_by(|a, b| objective(a).total_cmp(&objective(b)));
+    let job = *trial.iter().find(|job| job.id == id).or(best).context("the trial has no jobs")?;
+    Ok((trial, job))
+}
+
+/// One of a job's files, which must be stored at `location`.
+async fn stored(
+    files: &mut Files,
+    job: &JobResults,
+    what: &str,
+    location: Option<&String>,
+) -> anyhow::Result<Vec<u8>> {
+    let lacking = || {
+        let cause = job.error.as_ref().map(|error| format!(" ({error})")).unwrap_or_default();
+        BadInput(format!("{} has no {what}: it is {}{cause}", job.id, job.state.name()))
+    };
+    let bytes = files.read_at(location.ok_or_else(lacking)?).await?;
+    bytes.with_context(|| format!("the {what} of {} is no longer among the artifacts", job.id))
+}
+
+async fn stored_model(files: &mut Files, job: &JobResults) -> anyhow::Result<Reader> {
+    let bytes = stored(files, job, "model", job.model.as_ref()).await?;
+    Reader::new(&format!("the model of {}", job.id), bytes, &model::FORMAT)
+}
+
+async fn write_model(args: &Args, files: &mut Files, job: &JobResults) -> anyhow::Result<Value> {
+    let model = stored_model(files, job).await?;
+    let (record, mut file) = (record(job, &model)?, model.to_writer()?);
+    file.note(RECORD, &record);
+    let path =
+        if args.out.is_dir() { args.out.join(format!("{}.safetensors", job.id)) } else { args.out.clone() };
+    Draft::write(&path, file.to_bytes()?).map_err(BadInput::of)?;
+    note(&format!("wrote the model of {} to {}", job.id, path.display()));
+    Ok(record)
+}
+
+/// How a job was made and how it did. Models get passed around, so it names none of the user's data's paths.
+fn record(job: &JobResults, model: &Reader) -> anyhow::Result<Value> {
+    let mut tests = json!(job.tests);
+    for test in tests.as_object_mut().into_iter().flat_map(|tests| tests.values_mut()) {
+        test.as_object_mut().map(|test| test.shift_remove("scores"));
+    }
+    let [student, teacher]: [Value; 2] = model.note(model::TUNED)?;
+    Ok(json!({
+        "job": job.id,
+        "seed": job.seed,
+        "exported_by": env!("CARGO_PKG_VERSION"),
+        "origin": model.note::<Value>(model::ORIGIN)?,
+        "classes": model.note::<Value>(model::CLASSES)?,
+        "settings": model.note::<Value>("settings")?,
+        "extractor_digest": model.note::<Value>(model::EXTRACTOR_DIGEST)?,
+        "tuned_postprocess": {"student": student, "teacher": teacher},
+        "path": job.path,
+        "best_epoch": job.best_epoch,
+        "objective": job.objective,
+        "validation": job.validation,
+        "tests": tests,
+        "energy": job.energy,
+        "inference": job.inference,
+    }))
+}
