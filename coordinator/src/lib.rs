@@ -8,6 +8,7 @@ pub mod artifacts;
 pub mod cli;
 pub mod cluster;
 mod forecast;
+mod init;
 pub mod job_files;
 pub mod planner;
 pub mod results;

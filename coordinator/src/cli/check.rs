@@ -98,12 +98,9 @@ impl Outcome {
                 self.refuse(weights, None, &format!("cannot read the weights: {cause}"));
             }
         }
-        let windows =
-            |pool| report.sets.iter().find(|set| !set.test && set.name == pool).map_or(0, |set| set.windows);
-        let pools = ["strong", "weak", "unlabeled"].map(windows);
         self.data.push(Use {
             variants: trials.iter().map(|trial| trial.variant.clone()).collect(),
-            steps_per_epoch: trials.iter().map(|trial| trial.settings.train.epoch_steps(pools)).collect(),
+            steps_per_epoch: trials.iter().map(|trial| report.epoch_steps(&trial.settings.train)).collect(),
             report,
         });
     }

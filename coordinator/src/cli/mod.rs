@@ -10,6 +10,7 @@ mod emissions;
 mod export;
 mod fetch;
 mod files;
+mod init;
 mod logs;
 mod paper_tables;
 mod progress;
@@ -51,6 +52,8 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Write a commented sweep file for a folder of data, or from a configuration of the DESED_task recipe
+    Init(init::Args),
     /// Check a sweep file and its data, and list everything that would spoil a run. It trains nothing
     Check(check::Args),
     /// Run a sweep on this machine and print its results. Run again, it carries on
@@ -146,6 +149,7 @@ impl ResultsFormat {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),
         Command::Run(args) => with_runtime("warn", run::run(args)),
         Command::Serve(args) => with_runtime("info", serve::run(args)),

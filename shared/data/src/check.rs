@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
-use sedcoord_sweep::{Features, Settings};
+use sedcoord_sweep::{Features, Settings, Train};
 use serde::Serialize;
 
 use crate::audio_facts::{self, AudioFacts, Learnt};
@@ -36,6 +36,15 @@ pub struct Report {
     pub errors: Vec<sedcoord_tables::Error>,
     /// What the user should know, although it stops nothing.
     pub warnings: Vec<String>,
+}
+
+impl Report {
+    /// The steps in an epoch of `train` on this data.
+    pub fn epoch_steps(&self, train: &Train) -> u32 {
+        let windows =
+            |pool| self.sets.iter().find(|set| !set.test && set.name == pool).map_or(0, |set| set.windows);
+        train.epoch_steps(["strong", "weak", "unlabeled"].map(windows))
+    }
 }
 
 /// The clips of one set that can be used.

@@ -33,6 +33,11 @@ pub(crate) const DEV_TEST: Place = Place {
     labels: Some("validation/validation.tsv"),
     durations: Some("validation/validation_durations.tsv"),
 };
+/// What the settings and the results call that set.
+pub(crate) const DEV_TEST_NAME: &str = "dev_test";
+/// A download of its own, which the recipe does not use.
+pub(crate) const PUBLIC_EVAL: Place =
+    Place { audio: "eval/public", labels: Some("eval/public.tsv"), durations: None };
 
 /// A folder that holds `audio/` and `metadata/`.
 pub(crate) struct Layout {

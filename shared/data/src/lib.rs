@@ -5,6 +5,7 @@
 mod audio_facts;
 mod check;
 mod classes;
+mod discover;
 mod error;
 mod findings;
 mod hold_out;
@@ -23,6 +24,7 @@ mod weak_split;
 mod windows;
 
 pub use check::{Checker, Depth, Report, SetReport};
+pub use discover::{DESED_CLASSES, discover, under_root};
 pub use error::{Error, Result};
 pub use inspect::inspect;
 pub use listing::{Finder, audio_files};

@@ -9,9 +9,6 @@ use crate::findings::Findings;
 use crate::layout::{self, Layout, Place};
 use crate::source::{Clip, Clips, Part, Table};
 
-/// The name of the layout's own test set.
-const DEV_TEST: &str = "dev_test";
-
 #[derive(Default)]
 pub(crate) struct Sources {
     /// Some of their clips may be held out.
@@ -69,7 +66,7 @@ impl Lister<'_> {
         let mut tests = self.data.tests.clone();
         let has_others = !tests.is_empty() || self.data.test_share > 0.0;
         if let Some(dev_test) = self.usual(&layout::DEV_TEST).filter(|source| !has_others || exists(source)) {
-            tests.entry(DEV_TEST.into()).or_insert(dev_test);
+            tests.entry(layout::DEV_TEST_NAME.into()).or_insert(dev_test);
         }
         let list = |(name, source)| Some((name, self.one(source, Table::Events, Part::Test)?));
         tests.into_iter().filter_map(list).collect()

@@ -100,6 +100,9 @@ impl Data {
     /// The name of the test set that `test_share` makes.
     pub const HELD_OUT: &str = "held_out";
 
+    /// A `test_share` for data that has no test set.
+    pub const USUAL_TEST_SHARE: f64 = 0.2;
+
     /// Whether a pool has any clips: those that it names, or else those under `root`.
     pub fn has(&self, pool: &Option<Vec<Source>>) -> bool {
         pool.as_ref().map_or(self.root.is_some(), |sources| !sources.is_empty())

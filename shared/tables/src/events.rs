@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 
+pub(crate) use self::layout::is_ravens;
 use self::layout::{Layout, USUAL};
 use crate::error::Result;
 use crate::faults::{Faults, join_group};
@@ -124,7 +125,7 @@ impl<'a> Reader<'a> {
             let bare = bare.filter(|_| is_named || in_folder && !text.trim().is_empty());
             let is_bare = bare.is_some();
             let table = bare.map_or_else(|| Table::find(path, text, &USUAL[1..3], &USUAL), Ok)?;
-            is_stray &= !is_bare && !layout::is_ravens(&table);
+            is_stray &= !is_bare && !is_ravens(&table);
             if is_stray {
                 return Ok(());
             }

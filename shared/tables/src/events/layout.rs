@@ -25,7 +25,7 @@ pub(super) struct Layout {
     pub file_offset: Option<usize>,
 }
 
-pub(super) fn is_ravens(table: &Table) -> bool {
+pub(crate) fn is_ravens(table: &Table) -> bool {
     table.header.iter().any(|cell| is_named(cell, "begin time"))
 }
 
