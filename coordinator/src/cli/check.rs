@@ -90,10 +90,9 @@ impl Outcome {
         let report = checker.check(&trials[0].settings, progress::of_clips("check"));
         report.errors.iter().for_each(|error| self.refuse(&error.path, error.line, &error.cause));
         let extractors = trials.iter().flat_map(|trial| trial.settings.extractors.values());
-        for weights in extractors
-            .filter(|extractor| extractor.hub_reference().is_none())
-            .map(|extractor| &extractor.weights)
-        {
+        let on_disk = extractors.filter(|extractor| extractor.hub_reference().is_none());
+        let starts = trials.iter().flat_map(|trial| &trial.settings.start).map(|start| &start.weights);
+        for weights in on_disk.map(|extractor| &extractor.weights).chain(starts) {
             if let Err(cause) = weights.metadata() {
                 self.refuse(weights, None, &format!("cannot read the weights: {cause}"));
             }
@@ -121,7 +120,7 @@ impl std::fmt::Display for Problem {
 fn by_data(trials: &[Trial]) -> Vec<Vec<&Trial>> {
     let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
     for trial in trials {
-        let reads = Settings { embedding: None, ..trial.settings.clone() }.reads(TaskKind::Inspect);
+        let reads = Settings { embedding: None, start: None, ..trial.settings.clone() }.reads(TaskKind::Inspect);
         let place = *places.entry(reads).or_insert(groups.len());
         groups.resize_with(places.len(), Vec::new);
         groups[place].push(trial);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use super::results_table::{decimals, trial_name};
+use super::results_table::{count, decimals, trial_name};
 use crate::results::{JOULES_PER_KWH, JobResults, Results, Spread, TrialSummary};
 
 const UNKNOWN: &str = "-";
@@ -93,7 +93,10 @@ pub(super) fn render(results: &Results, markup: Markup, network: Network) -> Str
                 columns.iter().map(|(quantity, set)| system.cell(quantity, set).unwrap_or(UNKNOWN.into()));
             [trial_name(system.trial)].into_iter().chain(cells).collect()
         };
-        Table { caption, rows: systems.iter().map(row).collect(), columns }
+        let rows = systems.iter().map(row).collect();
+        let columns =
+            columns.into_iter().map(|(quantity, set)| (quantity, set_title(&systems, set))).collect();
+        Table { caption, rows, columns }
     };
     let network = format!("{network:?}").to_lowercase();
     let scores = format!("PSDS of the {network} over 50 operating points{}", seeds(&systems));
@@ -108,6 +111,18 @@ pub(super) fn render(results: &Results, markup: Markup, network: Network) -> Str
         Markup::Latex => table.latex(),
     });
     written.collect::<Vec<_>>().join("\n\n")
+}
+
+/// Scores on part of a set are not those on the whole, so its name says what it lacks.
+fn set_title(systems: &[System], set: String) -> String {
+    let missing = |system: &System| system.trial.missing_clips.get(&set).copied().unwrap_or(0) as usize;
+    let counts = BTreeSet::from_iter(systems.iter().map(missing));
+    match counts.last() {
+        None | Some(0) => set,
+        Some(&most) => {
+            format!("{set} ({}{} missing)", if counts.len() > 1 { "up to " } else { "" }, count(most, "clip"))
+        }
+    }
 }
 
 fn seeds(systems: &[System]) -> String {

@@ -102,7 +102,9 @@ pub(super) fn weight(inference: &Inference) -> Option<String> {
 
 fn score_table(summary: &[TrialSummary], set: &str) -> String {
     let mut rows = Vec::new();
+    let lacks_clips = summary.iter().any(|trial| trial.missing_clips.contains_key(set));
     for trial in summary {
+        let missing = lacks_clips.then(|| trial.missing_clips.get(set).unwrap_or(&0).to_string());
         let mut name = trial_name(trial);
         let networks = trial.tests.get(set).into_iter().flat_map(|networks| networks.named());
         for (network, scores) in networks.filter(|(_, scores)| scores.is_object()) {
@@ -113,7 +115,13 @@ fn score_table(summary: &[TrialSummary], set: &str) -> String {
             {
                 let keys = ["psds1", "psds2", "ew_psds1", "ew_psds2", "intersection_f1", "collar_f1"];
                 let cells = keys.map(|key| Spread::deserialize(&scores[key]).map_or(UNKNOWN.into(), spread));
-                rows.push([std::mem::take(&mut name), network].into_iter().chain(cells).collect());
+                rows.push(
+                    [std::mem::take(&mut name), network]
+                        .into_iter()
+                        .chain(cells)
+                        .chain(missing.clone())
+                        .collect(),
+                );
             }
         }
     }
@@ -121,11 +129,9 @@ fn score_table(summary: &[TrialSummary], set: &str) -> String {
         return printable(&format!("{set}: no scores (it has no labels, or no job has been tested on it)"));
     }
     let title = printable(&format!("On {set}"));
-    table(
-        [&title, "Network", "PSDS 1", "PSDS 2", "EW-PSDS 1", "EW-PSDS 2", "Intersection F1", "Collar F1"],
-        2,
-        rows,
-    )
+    let header =
+        [&title, "Network", "PSDS 1", "PSDS 2", "EW-PSDS 1", "EW-PSDS 2", "Intersection F1", "Collar F1"];
+    table(header.into_iter().chain(lacks_clips.then_some("Missing clips")), 2, rows)
 }
 
 pub(super) fn notes(results: &Results) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sedcoord_data::{Checker, Report, SetReport, discover};
+use sedcoord_data::{Checker, Report, discover};
 use sedcoord_sweep::{Data, Missing, Settings, Sweep};
 use serde_json::json;
 
@@ -67,9 +67,11 @@ fn fit(draft: &mut Draft, report: &Report, Settings { features, train, model, ..
         features.clip_seconds,
         "the window that the network sees; longer recordings make several",
     );
-    let rates = || report.sets.iter().flat_map(|set: &SetReport| set.sample_rates.iter().copied());
+    let rates = || report.sets.iter().flat_map(|set| set.sample_rates.iter().copied());
     let heard = format!("the default of {} hears nothing above {} Hz", features.sample_rate, features.f_max);
-    draft.suggest("features.sample_rate", rates().max().unwrap_or(features.sample_rate), &heard);
+    if let Some(rate) = rates().max().filter(|&rate| rate > features.sample_rate) {
+        draft.suggest("features.sample_rate", rate, &heard);
+    }
 
     draft.suggest("train.epochs", train.epochs, "");
     draft.suggest("train.warmup_epochs", train.warmup_epochs, "");

@@ -74,6 +74,8 @@ pub struct TrialSummary {
     pub inference: Option<Inference>,
     /// By test set.
     pub tests: BTreeMap<String, Networks>,
+    /// For each test set that was scored without some of its clips, how many.
+    pub missing_clips: BTreeMap<String, u64>,
 }
 
 impl TrialSummary {
@@ -88,6 +90,7 @@ impl TrialSummary {
         let mut sources = trained().flat_map(|job| &job.energy).map(|energy| &energy.source);
         let source = sources.next().filter(|first| sources.all(|source| source == *first));
         let on_test = |set: &String| over_seeds(jobs.iter().map(|job| &job.tests[set].networks));
+        let missing = first.tests.iter().map(|(set, test)| (set.clone(), test.missing_clips));
         Self {
             rank,
             variant: first.variant.clone(),
@@ -109,6 +112,7 @@ impl TrialSummary {
             total_joules: source.and(Spread::of(ended.filter_map(|job| job.energy.as_ref()?.total_joules))),
             inference: first.inference.clone(),
             tests: first.tests.keys().map(|set| (set.clone(), on_test(set))).collect(),
+            missing_clips: missing.filter(|(_, clips)| *clips > 0).collect(),
         }
     }
 }

@@ -13,7 +13,6 @@ use crate::sources::Sources;
 /// Chooses the classes, and numbers every event and tag by them.
 pub(crate) fn assign(sources: &mut Sources, settings: &Settings, findings: &mut Findings) -> Vec<String> {
     let classes = Classes::choose(sources, &settings.data);
-    // Where a table could not be read, labels that seem absent may well be in it.
     let is_certain = sources.is_complete;
     if is_certain {
         classes.check_settings(sources, settings, findings);

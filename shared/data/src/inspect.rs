@@ -57,10 +57,10 @@ impl<'a> Inspection<'a> {
         let (data, mut findings) = (&settings.data, Findings::default());
         let mut sources = Sources::list(settings, &mut findings);
         let classes = classes::assign(&mut sources, settings, &mut findings);
-        if !data.has(&data.validation) {
+        if sources.is_complete && !data.has(&data.validation) {
             hold_out(&mut sources.strong, Part::Validation, data.validation_share, &mut findings);
         }
-        if data.test_share > 0.0 {
+        if sources.is_complete && data.test_share > 0.0 {
             hold_out(&mut sources.strong, Part::Test, data.test_share, &mut findings);
         }
         Self { settings, sources, classes, findings }

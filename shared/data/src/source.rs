@@ -38,6 +38,8 @@ pub(crate) struct Clips {
     /// Those that only the settings can decide.
     pub faults: Faults,
     pub finder: Finder,
+    /// Whether every row could be read.
+    pub is_whole: bool,
 }
 
 #[derive(Default)]
@@ -65,7 +67,7 @@ impl Clips {
         let is_whole = faults.unread.is_empty();
         findings.errors.append(&mut faults.unread);
         let (labels, clips) = read?;
-        let mut listed = Self { source, labels, clips, faults, finder };
+        let mut listed = Self { source, labels, clips, faults, finder, is_whole };
         if is_whole {
             listed.refuse_empty(table)?;
         }

@@ -18,7 +18,7 @@ pub(crate) struct Sources {
     pub unlabeled: Vec<Clips>,
     pub validation: Vec<Clips>,
     pub tests: BTreeMap<String, Clips>,
-    /// Whether every table could be read.
+    /// Whether all of every table could be read. If not, what seems to be lacking may be in the rest.
     pub is_complete: bool,
 }
 
@@ -37,7 +37,7 @@ impl Lister<'_> {
 
     fn one(&mut self, source: Source, table: Table, part: Part) -> Option<Clips> {
         let listed = Clips::list(source, table, self.data.missing, self.findings);
-        self.failures += usize::from(listed.is_err());
+        self.failures += usize::from(!listed.as_ref().is_ok_and(|listed| listed.is_whole));
         let mut listed = self.findings.note(listed)?;
         listed.clips.iter_mut().for_each(|clip| clip.part = part);
         Some(listed)

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::names::narrowed;
+
 /// What Raven, other tools and people call the columns, beside DESED's own names.
 fn other_names(name: &str) -> &'static [&'static str] {
     match name {
@@ -24,12 +26,12 @@ pub(crate) fn matching(header: &[Cow<str>], name: &str) -> Vec<usize> {
     Some(called(&[name])).filter(|columns| !columns.is_empty()).unwrap_or_else(|| called(other_names(name)))
 }
 
-/// Whether a header cell spells `name`, whatever its letter case and word breaks, with or without "(s)".
+/// Whether a header cell spells `name`, whatever its letter case, width and word breaks, with or without "(s)".
 pub(crate) fn is_named(cell: &str, name: &str) -> bool {
     fn letters(text: &str) -> impl Iterator<Item = char> {
         let text = text.strip_suffix("(s)").or(text.strip_suffix("(S)")).unwrap_or(text);
         let letters = text.chars().filter(|&letter| !letter.is_whitespace() && !"_-#".contains(letter));
         letters.map(|letter| letter.to_ascii_lowercase())
     }
-    letters(cell).eq(letters(name))
+    letters(&narrowed(cell)).eq(letters(name))
 }

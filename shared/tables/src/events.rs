@@ -8,7 +8,7 @@ use foldhash::HashSet;
 
 pub(crate) use self::layout::is_ravens;
 use self::layout::{Layout, USUAL};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::faults::{Faults, join_group};
 use crate::folder::{ANNOTATION_EXTENSIONS, files_below, recording_of};
 use crate::names::{Grouped, Labels};
@@ -124,7 +124,14 @@ impl<'a> Reader<'a> {
             let bare = Table::headerless(path, text, &USUAL[1..]);
             let bare = bare.filter(|_| is_named || in_folder && !text.trim().is_empty());
             let is_bare = bare.is_some();
-            let table = bare.map_or_else(|| Table::find(path, text, &USUAL[1..3], &USUAL), Ok)?;
+            let or_audacitys = |mut error: Error| {
+                error.cause +=
+                    if is_named { ", or rows that all hold a start and an end in seconds" } else { "" };
+                error
+            };
+            let table = bare
+                .map_or_else(|| Table::find(path, text, &USUAL[1..3], &USUAL), Ok)
+                .map_err(or_audacitys)?;
             is_stray &= !is_bare && !is_ravens(&table);
             if is_stray {
                 return Ok(());

@@ -32,7 +32,12 @@ pub fn clip_id(filename: &str) -> Cow<'_, str> {
 /// What identifies a class across tables: its label without regard to letter case, letter width or a final
 /// full stop.
 pub fn label_key(label: &str) -> String {
-    label.nfkc().collect::<String>().trim_end_matches('.').to_lowercase()
+    narrowed(label).trim_end_matches('.').to_lowercase()
+}
+
+/// With the usual letters, digits and brackets in place of the wide ones of East Asian keyboards.
+pub(crate) fn narrowed(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() { text.into() } else { text.nfkc().collect::<String>().into() }
 }
 
 /// macOS stores an accent as a separate character; other systems do not.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use crate::MAX_SECONDS;
 use crate::error::{Error, Result, quoted};
+use crate::names::narrowed;
 use crate::records::Records;
 use crate::table::Table;
 
@@ -108,9 +109,15 @@ impl<'t, 'a> Row<'t, 'a> {
         }
     }
 
+    /// One with wide digits, the unit "s" or a decimal comma.
     #[cold]
     fn unusual_number(&self, column: usize) -> Result<f64> {
-        match with_decimal_comma(self.text(column)) {
+        let cell = narrowed(self.text(column));
+        let cell = cell.strip_suffix('s').map_or(&*cell, str::trim_end);
+        if let Some(number) = cell.parse::<f64>().ok().filter(|number| !number.is_nan()) {
+            return Ok(number);
+        }
+        match with_decimal_comma(cell) {
             Some(number) if self.table.has_decimal_commas() => Ok(number),
             Some(_) => Err(self.cell_error(
                 column,

@@ -7,6 +7,7 @@ mod embeddings;
 mod export;
 mod install;
 mod jobs;
+mod own_data;
 mod predict;
 mod ranks;
 mod recipe;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Config, Draft};
 
 /// The recipe's keys, and the settings that take their values as they are.
-const SAME: [(&str, &str); 19] = [
+const SAME: [(&str, &str); 20] = [
     ("feats.sample_rate", "features.sample_rate"),
     ("feats.n_window", "features.n_fft"),
     ("feats.hop_length", "features.hop"),
@@ -22,14 +22,15 @@ const SAME: [(&str, &str); 19] = [
     ("training.n_epochs", "train.epochs"),
     ("training.n_epochs_warmup", "train.warmup_epochs"),
     ("opt.lr", "train.lr"),
+    ("training.gradient_clip", "train.clip_norm"),
     ("training.ema_factor", "train.ema_decay"),
     ("training.const_max", "train.consistency_weight"),
     ("training.validation_interval", "train.validate_every"),
     ("training.mixup_prob", "augment.mixup_probability"),
 ];
 
-/// Keys that change no result.
-const PLUMBING: [&str; 11] = [
+/// Keys that change no result, or none by themselves.
+const PLUMBING: [&str; 14] = [
     "training.batch_size_val",
     "training.num_workers",
     "training.backend",
@@ -40,6 +41,9 @@ const PLUMBING: [&str; 11] = [
     "pretrained.url",
     "pretrained.extracted_embeddings_dir",
     "net.embedding_size",
+    "net.dropstep_recurrent_len",
+    "net.specaugm_t_l",
+    "net.specaugm_f_l",
     "log_dir",
 ];
 
@@ -47,6 +51,7 @@ pub(super) fn convert(config: &mut Config, draft: &mut Draft) {
     PLUMBING.iter().for_each(|key| drop(config.take(key)));
     // These compare keys with others, which must not have been taken yet.
     built_in(config);
+    decay(config, draft);
     for (key, setting) in SAME {
         if let Some(value) = config.take_as(key, |value| is_numbers(value).then(|| value.clone())) {
             draft.set(setting, value, key);
@@ -80,7 +85,7 @@ fn built_in(config: &mut Config) {
     let time_pooling: f64 = pairs.filter_map(|pair| pair[0].as_f64()).product();
     let fixed = [
         ("training.accumulate_batches", json!(1)),
-        ("training.gradient_clip", json!(0)),
+        ("net.dropstep_recurrent", json!(0)),
         ("training.n_test_thresholds", json!(50)),
         ("training.self_sup_loss", json!("mse")),
         ("training.obj_metric_synth_type", json!("intersection")),
@@ -103,6 +108,15 @@ fn built_in(config: &mut Config) {
     for (key, only) in fixed {
         config.expect(key, |value| is_all(value, &only), &format!("sedcoord works as with {only}"));
     }
+    for (key, setting) in
+        [("net.specaugm_t_p", "time_mask_seconds"), ("net.specaugm_f_p", "frequency_mask_bands")]
+    {
+        config.expect(
+            key,
+            |share| is_all(share, &json!(0)),
+            &format!("the nearest setting is `augment.{setting}`"),
+        );
+    }
     config.expect(
         "net.rnn_layers",
         |layers| layers == 2,
@@ -118,6 +132,17 @@ fn built_in(config: &mut Config) {
         never_fires,
         "a job runs all its epochs, and keeps the best",
     );
+}
+
+fn decay(config: &mut Config, draft: &mut Draft) {
+    let first = config.take_as("training.epoch_decay", Value::as_u64);
+    if let Some(first) = first.filter(|&first| Some(first) < config.peek("training.n_epochs").as_u64()) {
+        draft.set("train.lr_decay", "cosine", "training.epoch_decay");
+        config.lose(
+            &format!("training.epoch_decay = {first}"),
+            "the rate falls along half a cosine from the end of the warm-up",
+        );
+    }
 }
 
 fn training(config: &mut Config, draft: &mut Draft) {

@@ -34,7 +34,6 @@ fn no_fault_hides_another() {
     fs::write(lab.audio("train/weak/4.wav"), "<html>").unwrap();
     fs::File::options().write(true).open(lab.audio("train/weak/5.wav")).unwrap().set_len(20_000).unwrap();
     fs::copy(lab.audio(TEST).join("1.wav"), lab.audio("train/unlabel_in_domain/leak.wav")).unwrap();
-    lab.record(&format!("desed/audio/{TEST}/unlisted.wav"), 1.0);
     let report = lab.check("");
     let errors = [
         "the onset 2 is after",
@@ -45,11 +44,7 @@ fn no_fault_hides_another() {
         "5.wav: the audio is truncated",
         "\"leak.wav\" is the same audio as",
     ];
-    let warnings = [
-        "such as \"unlisted.wav\", are in no set",
-        "[\"HISS\", \"Hiss\"] differ only in letter case",
-        "run past the end",
-    ];
+    let warnings = ["[\"HISS\", \"Hiss\"] differ only in letter case", "run past the end"];
     let found = Vec::from_iter(report.errors.iter().map(ToString::to_string));
     for (found, expected) in [(&found, &errors[..]), (&report.warnings, &warnings)] {
         assert!(

@@ -78,7 +78,7 @@ impl Layout {
     }
 
     pub fn label<'a>(&self, row: &'a Row, default: Option<&'a str>) -> Result<&'a str> {
-        let written = self.label.map(|column| row.text(column)).filter(|label| !label.is_empty());
+        let written = self.label.filter(|&column| !row.is_blank(column)).map(|column| row.text(column));
         written.or(default).ok_or_else(|| {
             row.error("event_label is empty; label the event, or give its set a `default_label`")
         })

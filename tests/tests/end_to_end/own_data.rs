@@ -1,0 +1,135 @@
+//! Data that is not DESED, all the way to its scores.
+
+use std::f64::consts::TAU;
+use std::fs;
+
+use hound::{SampleFormat, WavSpec, WavWriter};
+use sedcoord_tests::{Home, json, number, succeeded};
+
+/// Follows the keys of `[data]` and `[features]`.
+const TINY: &str = "
+n_fft = 512
+n_mels = 16
+clip_seconds = 1.5
+[model]
+channels = [16, 16]
+gru_hidden = 16
+gru_layers = 1
+dropout = 0.1
+[train]
+epochs = 3
+warmup_epochs = 0
+steps_per_epoch = 20
+lr = 0.01
+";
+
+/// Writes stereo noise at 22.05 kHz, with a tone for each onset and pitch that lasts 0.6 s.
+fn record(home: &Home, path: &str, seconds: f64, tones: &[(f64, f64)]) {
+    let format =
+        WavSpec { channels: 2, sample_rate: 22_050, bits_per_sample: 16, sample_format: SampleFormat::Int };
+    fs::create_dir_all(home.path(path).parent().unwrap()).unwrap();
+    let mut file = WavWriter::create(home.path(path), format).unwrap();
+    let mut noise = fastrand::Rng::with_seed(
+        path.bytes().fold(0, |seed: u64, byte| seed.wrapping_mul(131) ^ u64::from(byte)),
+    );
+    for sample in 0..(seconds * 22_050.0) as usize {
+        let time = sample as f64 / 22_050.0;
+        let sounding = tones.iter().filter(|(onset, _)| (0.0..0.6).contains(&(time - onset)));
+        let level: f64 = sounding.map(|(_, hertz)| 8000.0 * (TAU * hertz * time).sin()).sum();
+        (0..2).for_each(|_| file.write_sample(level as i16 + noise.i16(-300..300)).unwrap());
+    }
+    file.finalize().unwrap();
+}
+
+/// A tone every 2.3 s, with each of `pitches` in turn.
+fn tones(seconds: f64, pitches: &[f64]) -> Vec<(f64, f64)> {
+    let onsets = (0..).map(|number| 0.4 + 2.3 * f64::from(number)).take_while(|onset| onset + 0.6 < seconds);
+    onsets.zip(pitches.iter().copied().cycle()).collect()
+}
+
+#[test]
+fn one_class_in_long_annotated_recordings_with_no_other_set() {
+    let home = Home::empty();
+    for (name, seconds) in [("dawn", 125.0), ("dusk", 31.0), ("noon", 20.5), ("night", 12.0), ("rain", 9.0)] {
+        let tones = tones(seconds, &[900.0]);
+        record(&home, &format!("field/{name}.wav"), seconds, &tones);
+        let rows = tones.iter().map(|(onset, _)| format!("{onset}\t{}\t\r\n", onset + 0.6));
+        fs::write(home.path(&format!("field/{name}.txt")), String::from_iter(rows)).unwrap();
+    }
+    let data = "[data]\nstrong = { audio = 'field', labels = 'field', default_label = 'Grand-duc, mâle' }\ntest_share = 0.2";
+    fs::write(home.path("owls.toml"), format!("name = 'owls'\n{data}\n[features]\nsample_rate = 8000{TINY}"))
+        .unwrap();
+
+    let results = json(&succeeded(home.coord("run owls.toml --json")));
+    let job = &results["jobs"][0];
+    assert!(
+        results["warnings"]
+            .to_string()
+            .contains("1 of the strong set's 5 recordings are held out as the validation set")
+    );
+    assert!(
+        number(&job["tests"]["held_out"]["student"]["per_class"]["Grand-duc, mâle"]["collar_f1"]) > 0.9,
+        "{job}"
+    );
+    let events = succeeded(home.coord(&format!("predict {} field/dawn.wav", job["model"].as_str().unwrap())));
+    assert_eq!(
+        events.lines().filter(|line| line.ends_with("\tGrand-duc, mâle")).count(),
+        tones(125.0, &[0.0]).len()
+    );
+}
+
+#[test]
+fn merged_and_chosen_classes_with_groups_tiny_clips_and_missing_audio() {
+    let home = Home::empty();
+    let labels = [(500.0, "Hoot, low"), (650.0, "hoot"), (4000.0, "Très aigu"), (1800.0, "Ignored")];
+    let table = |folder: &str, clips: usize, pitches: &[f64]| {
+        let mut rows = "filename;onset;offset;event_label;group\n".to_owned();
+        for clip in 0..clips {
+            let tones = tones(10.0, pitches);
+            record(&home, &format!("{folder}/{clip}.wav"), 10.0, &tones);
+            for (onset, hertz) in tones {
+                let label = labels.iter().find(|(pitch, _)| *pitch == hertz).unwrap().1;
+                rows += &format!("{clip}.wav;{onset};{};{label};{folder} {}\n", onset + 0.6, clip / 2);
+            }
+        }
+        record(&home, &format!("{folder}/tiny.wav"), 0.001, &[]);
+        fs::write(home.path(&format!("{folder}.csv")), rows + "tiny.wav\ngone.wav\n").unwrap();
+    };
+    table("train", 8, &labels.map(|(hertz, _)| hertz));
+    table("test", 2, &[500.0, 1800.0]);
+    record(&home, "weak/0.wav", 1.0, &[(0.1, 500.0)]);
+    fs::write(home.path("weak.tsv"), "filename\tevent_labels\n0.wav\tHoot, low\n").unwrap();
+    let data = "[data]
+        strong = { audio = 'train', labels = 'train.csv' }
+        weak = { audio = 'weak', labels = 'weak.tsv' }
+        tests.coast = { audio = 'test', labels = 'test.csv' }
+        missing = 'skip'
+        merge = { 'Owl, any' = ['Hoot, low', 'hoot'] }
+        classes = ['Très aigu', 'Owl, any']";
+    let sweep =
+        format!("name = 'mixed'\n{data}\n[features]\nsample_rate = 32000\nhop = 512{TINY}batch = [10, 1, 0]");
+    fs::write(home.path("mixed.toml"), sweep).unwrap();
+
+    let table = succeeded(home.coord("run mixed.toml"));
+    let mut rows = table.lines().skip_while(|line| !line.starts_with("On coast"));
+    assert!(
+        rows.next().unwrap().ends_with("Missing clips") && rows.take(2).all(|row| row.ends_with(" 1")),
+        "{table}"
+    );
+    let paper = succeeded(home.coord("results mixed --state runs/mixed --tables markdown"));
+    assert!(paper.contains("| PSDS 1, coast (1 clip missing) |") && !paper.contains("coast |"), "{paper}");
+    let results = json(&succeeded(home.coord("results mixed --state runs/mixed --json")));
+    let (job, test) = (&results["jobs"][0], &results["jobs"][0]["tests"]["coast"]);
+    assert_eq!(
+        [
+            &job["missing_clips"],
+            &test["missing_clips"],
+            &test["clips"],
+            &results["summary"][0]["missing_clips"]["coast"]
+        ],
+        [1, 1, 3, 1]
+    );
+    // All four events are found, with at most one false alarm.
+    assert!(number(&test["student"]["per_class"]["Owl, any"]["collar_f1"]) > 0.88, "{test}");
+    assert!(number(&job["validation"]["student"]["per_class"]["Très aigu"]["collar_f1"]) > 0.9, "{job}");
+}
