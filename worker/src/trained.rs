@@ -58,7 +58,7 @@ impl Trained {
             (Some(_), Some(_)) => bail!("it names its own classes, so {option} does not apply"),
             (Some(notes), None) => notes.classes.clone(),
             (None, Some(given)) => given.iter().map(|class| class.trim().to_owned()).collect(),
-            (None, None) => foreign::DESED_CLASSES.map(String::from).into(),
+            (None, None) => sedcoord_data::DESED_CLASSES.map(String::from).into(),
         };
         let outputs = self.file.shape(&format!("{prefix}dense.weight")).and_then(<[_]>::first);
         let Some(&outputs) = outputs else { bail!("it lacks the tensor dense.weight") };

@@ -120,7 +120,8 @@ impl std::fmt::Display for Problem {
 fn by_data(trials: &[Trial]) -> Vec<Vec<&Trial>> {
     let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
     for trial in trials {
-        let reads = Settings { embedding: None, start: None, ..trial.settings.clone() }.reads(TaskKind::Inspect);
+        let reads =
+            Settings { embedding: None, start: None, ..trial.settings.clone() }.reads(TaskKind::Inspect);
         let place = *places.entry(reads).or_insert(groups.len());
         groups.resize_with(places.len(), Vec::new);
         groups[place].push(trial);

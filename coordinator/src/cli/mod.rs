@@ -56,6 +56,8 @@ enum Command {
     Init(init::Args),
     /// Check a sweep file and its data, and list everything that would spoil a run. It trains nothing
     Check(check::Args),
+    /// Print the JSON Schema of the sweep file, for an editor's completion and checks
+    Schema,
     /// Run a sweep on this machine and print its results. Run again, it carries on
     Run(run::Args),
     /// Run the coordinator
@@ -150,6 +152,7 @@ impl ResultsFormat {
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Init(args) => init::run(args),
+        Command::Schema => print(&format!("{:#}", sedcoord_sweep::schema())).map(|()| ExitCode::SUCCESS),
         Command::Check(args) => check::run(args),
         Command::Run(args) => with_runtime("warn", run::run(args)),
         Command::Serve(args) => with_runtime("info", serve::run(args)),

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::lists;
 
 /// The sets of a trial. A set that is named replaces the one under `root`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Data {
     /// A folder in DESED's layout.
@@ -32,15 +33,19 @@ pub struct Data {
     pub merge: BTreeMap<String, Vec<String>>,
     /// Training clips with timed events.
     #[serde(deserialize_with = "lists::one_or_more")]
+    #[schemars(schema_with = "lists::one_or_more_schema")]
     pub strong: Option<Vec<Source>>,
     /// Training clips with tags.
     #[serde(deserialize_with = "lists::one_or_more")]
+    #[schemars(schema_with = "lists::one_or_more_schema")]
     pub weak: Option<Vec<Source>>,
     /// Training clips without labels.
     #[serde(deserialize_with = "lists::one_or_more")]
+    #[schemars(schema_with = "lists::one_or_more_schema")]
     pub unlabeled: Option<Vec<Source>>,
     /// Clips with timed events that pick the best epoch.
     #[serde(deserialize_with = "lists::one_or_more")]
+    #[schemars(schema_with = "lists::one_or_more_schema")]
     pub validation: Option<Vec<Source>>,
     /// Test sets by name, besides the layout's own `dev_test`.
     pub tests: BTreeMap<String, Source>,
@@ -68,7 +73,7 @@ impl Default for Data {
 }
 
 /// What to do about audio that is not there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Missing {
     /// Stop before any training.
@@ -78,7 +83,7 @@ pub enum Missing {
 }
 
 /// A folder of audio and the tables about it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Source {
     /// The folder that the tables' file names are relative to.

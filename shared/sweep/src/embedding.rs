@@ -1,28 +1,29 @@
 //! The `embedding` table: which frozen embedding a network gets, and how.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{Extractor, Settings, Tap, Vector};
 
 /// A frozen embedding that the network fuses with its own features.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Embedding {
     /// The name of a table under `extractors`.
     pub extractor: String,
     /// How it joins the network.
     pub fusion: Fusion,
-    /// As [`Tap::layer`].
+    /// Cnn14's block or AST's layer, counted from 1. By default the last, but block 3 for Cnn14's frames.
     #[serde(default)]
     pub layer: Option<usize>,
-    /// As [`Tap::vector`].
+    /// What a global embedding is.
     #[serde(default)]
     pub vector: Vector,
 }
 
 /// How an embedding joins the output of the convolution blocks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Fusion {
     /// One vector for the clip, shrunk and joined to every frame.

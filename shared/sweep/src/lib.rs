@@ -23,6 +23,7 @@ mod lists;
 mod range;
 mod rerun;
 mod scheduling;
+mod schema;
 mod search;
 mod settings;
 mod space;
@@ -38,6 +39,7 @@ pub use extractor::{Extractor, ExtractorKind, Tap, Vector};
 pub use geometry::Geometry;
 pub use identity::TaskKind;
 pub use scheduling::{DeviceKind, Requires, Scheduling};
+pub use schema::schema;
 pub use search::{EarlyStopping, Method, Search};
 pub use settings::{
     Augment, Features, LrDecay, Median, Metrics, Mixup, Model, Network, Postprocess, Precision, Select,

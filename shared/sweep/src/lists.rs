@@ -1,5 +1,6 @@
 //! Settings that are lists of a particular shape.
 
+use schemars::{Schema, SchemaGenerator, json_schema};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -18,6 +19,10 @@ pub(crate) fn pairs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option
 /// Read straight into an array, a TOML list would lose its extra items without a word.
 fn exactly<const N: usize, E: Error>(list: Vec<usize>, expected: &str) -> Result<[usize; N], E> {
     list.try_into().map_err(|list: Vec<usize>| E::invalid_length(list.len(), &expected))
+}
+
+pub(crate) fn one_or_more_schema(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"anyOf": [generator.subschema_for::<Source>(), generator.subschema_for::<Vec<Source>>()]})
 }
 
 /// Reads one table or a list of them. An untagged enum would lose the cause and the place of an error.

@@ -1,5 +1,6 @@
 //! A range in a space, such as `{ log_uniform = [1e-4, 3e-3] }`.
 
+use schemars::JsonSchema;
 use sedcoord_search::Dimension;
 use serde::Deserialize;
 use serde::de::IntoDeserializer;
@@ -15,11 +16,17 @@ const MAX_MAGNITUDE: f64 = 1e12;
 const FORMS: &str =
     "`{ uniform = [LOW, HIGH] }`, which may have a `step`, or `{ log_uniform = [LOW, HIGH] }`";
 
-#[derive(Deserialize)]
+/// A range of values, with both ends included.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Written {
+pub(crate) struct Written {
+    /// The lowest and the highest value.
+    #[schemars(length(equal = 2))]
     uniform: Option<Vec<f64>>,
+    /// The lowest and the highest value, on a log scale.
+    #[schemars(length(equal = 2))]
     log_uniform: Option<Vec<f64>>,
+    /// The distance between the values of a `uniform` range.
     step: Option<f64>,
 }
 

@@ -2,13 +2,14 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Invalid;
 use crate::validate::{require, within};
 
 /// A sweep's standing among the others on a cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Scheduling {
     /// A sweep with a higher priority takes every free device first. It stops no running task.
@@ -31,7 +32,7 @@ impl Scheduling {
 }
 
 /// What each of a job's devices must be.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Requires {
     /// The least memory, in gigabytes as the device is sold. For a CPU slot it is the machine's.
@@ -43,14 +44,13 @@ pub struct Requires {
 }
 
 /// A kind of compute device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum DeviceKind {
     /// A CPU slot.
-    #[serde(alias = "CPU")]
     Cpu,
     /// An NVIDIA GPU.
-    #[serde(alias = "CUDA", alias = "gpu", alias = "GPU")]
+    #[serde(alias = "gpu", alias = "GPU")]
     Cuda,
 }
 

@@ -1,5 +1,6 @@
 //! The `[search]` table.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use toml::Spanned;
@@ -9,7 +10,7 @@ use crate::error::Fault;
 use crate::{SelectMetric, Settings, Train, Trial};
 
 /// How trials are chosen and stopped.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Search {
     /// How the points of a space are chosen.
@@ -54,7 +55,7 @@ impl Default for Search {
 }
 
 /// How the points of a space are chosen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Method {
     /// Every combination.
@@ -66,7 +67,7 @@ pub enum Method {
 }
 
 /// Whether trials that fall behind are stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum EarlyStopping {
     /// Every trial trains to its end.

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Data, Embedding, Extractor, Requires, Start, lists};
 
 /// The settings of one trial.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// Where the audio and its labels are.
@@ -35,7 +36,7 @@ pub struct Settings {
 }
 
 /// The mel front end.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Features {
     /// Audio is resampled to this rate, in hertz.
@@ -69,12 +70,12 @@ impl Default for Features {
 }
 
 /// The CRNN.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Model {
     /// The output channels of each convolution block.
     pub channels: Vec<usize>,
-    /// A `[time, mel]` pair for each block, as written. [`Settings::pooling`] gives the pairs in force.
+    /// A `[time, mel]` pair for each block. By default the first two halve time, and all share the mel bands.
     #[serde(deserialize_with = "lists::pairs")]
     pub pooling: Option<Vec<[usize; 2]>>,
     /// GRU units in each direction.
@@ -107,14 +108,14 @@ impl Default for Model {
 }
 
 /// The training schedule.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Train {
     /// Epochs in all. With 0, the weights under `start` are only evaluated.
     pub epochs: u32,
     /// Epochs over which the learning rate and the consistency weight ramp up. May be 0, or exceed `epochs`.
     pub warmup_epochs: u32,
-    /// As written. [`Train::epoch_steps`] gives the number in force.
+    /// By default an epoch ends when the first pool runs out.
     pub steps_per_epoch: Option<u32>,
     /// The strong, weak and unlabeled rows of a batch. A share may be 0, as it is by default without that set.
     #[serde(deserialize_with = "lists::shares")]
@@ -175,7 +176,7 @@ impl Default for Train {
 }
 
 /// The learning rate's course after the ramp.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LrDecay {
     /// It stays.
@@ -185,7 +186,7 @@ pub enum LrDecay {
 }
 
 /// Which implementation computes the network.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Precision {
     /// The tuned path, in bfloat16 where the device has it.
@@ -195,7 +196,7 @@ pub enum Precision {
 }
 
 /// The validation score that picks the best epoch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Select {
     /// The score.
@@ -205,7 +206,7 @@ pub struct Select {
 }
 
 /// A score on validation data; higher is better.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SelectMetric {
     /// Tagging F1 on the held-out weak clips plus intersection F1 on the validation set.
@@ -220,7 +221,7 @@ pub enum SelectMetric {
 }
 
 /// One of the two networks of a job.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Network {
     /// The one that gets the gradients.
@@ -231,7 +232,7 @@ pub enum Network {
 }
 
 /// Augmentation.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Augment {
     /// What mixup does to the targets.
@@ -271,7 +272,7 @@ impl Default for Augment {
 }
 
 /// The kind of mixup.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Mixup {
     /// Targets are mixed with the features' weights.
@@ -283,7 +284,7 @@ pub enum Mixup {
 }
 
 /// From frame scores to events.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Postprocess {
     /// The median filter.
@@ -301,7 +302,7 @@ impl Default for Postprocess {
 }
 
 /// Widths of the median filter, in frames.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a width in frames, or a table from class to width")]
 pub enum Median {
     /// The same for every class.
@@ -332,7 +333,7 @@ impl Median {
 }
 
 /// What is tuned on validation data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Tune {
     /// Nothing.
@@ -344,7 +345,7 @@ pub enum Tune {
 }
 
 /// Switches that bring back two of the recipe's oddities, for comparison with published scores.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Metrics {
     /// Ignore detections in clips without events, but still count those clips' duration. The recipe does.

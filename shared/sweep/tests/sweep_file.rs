@@ -170,6 +170,19 @@ fn the_batch_leaves_out_absent_sets_unless_it_is_written() {
 }
 
 #[test]
+fn a_choice_may_be_in_any_letter_case_but_a_name_keeps_its_own() {
+    let lower = "data.missing = 'skip'\ndata.classes = ['SKIP']\nextractors.a = { kind = 'panns', weights = 'AST' }
+        space.'augment.mixup' = ['hard']\nspace.train.precision = ['f32']\nsearch = { method = 'random', trials = 1 }
+        variants = [{ name = 'Off', embedding = { extractor = 'a', fusion = 'pool1d' }, 'requires.kind' = 'cpu' }]";
+    let words = ["'skip'", "'panns'", "'hard'", "'f32'", "'random'", "'pool1d'", "'cpu'"];
+    let upper = words.iter().fold(lower.to_owned(), |text, word| text.replace(word, &word.to_uppercase()));
+    let sweep = parse(&upper).unwrap();
+    assert_eq!(sweep, parse(lower).unwrap());
+    let trial = &sweep.trials()[0];
+    assert_eq!((&*trial.variant, json!(trial.settings.data.classes)), ("Off", json!(["SKIP"])));
+}
+
+#[test]
 fn the_mel_bands_reach_half_the_sample_rate() {
     let sweep = parse("space.'features.sample_rate' = [8000, 48000]").unwrap();
     assert_eq!(Vec::from_iter(sweep.trials().iter().map(|trial| trial.settings.features.f_max)), [4e3, 24e3]);

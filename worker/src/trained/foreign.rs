@@ -7,20 +7,6 @@ use sedcoord_sweep::{ExtractorKind, Fusion, Settings, Vector};
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
-/// In the order of the recipe's outputs.
-pub const DESED_CLASSES: [&str; 10] = [
-    "Alarm_bell_ringing",
-    "Blender",
-    "Cat",
-    "Dishes",
-    "Dog",
-    "Electric_shaver_toothbrush",
-    "Frying",
-    "Running_water",
-    "Speech",
-    "Vacuum_cleaner",
-];
-
 /// Our settings, and where the recipe's configuration has each.
 const SETTINGS: [(&str, &str); 9] = [
     ("/features/sample_rate", "/feats/sample_rate"),

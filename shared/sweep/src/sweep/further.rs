@@ -2,9 +2,8 @@
 
 use sedcoord_search::{Past, Point};
 use serde::{Deserialize, Serialize};
-use toml::de::DeTable;
 
-use super::{Sweep, Trial, read_experiment, read_in};
+use super::{Sweep, Trial, parse, read_experiment, read_in};
 use crate::variant::{Base, Variant};
 
 /// The search within one variant.
@@ -68,7 +67,7 @@ impl Sweep {
 
     fn reread(&self, variant: usize) -> Option<(Base<'_>, Variant<'_>)> {
         let (text, folders) = self.source.as_ref()?;
-        let (base, variants) = read_experiment(DeTable::parse(text).ok()?.into_inner(), folders).ok()?;
+        let (base, variants) = read_experiment(parse(text).ok()?, folders).ok()?;
         Some((base, variants.into_iter().nth(variant)?))
     }
 }

@@ -17,14 +17,14 @@ use crate::document::{self, Value};
 use crate::error::Fault;
 use crate::validate::check_name;
 use crate::variant::{self, Base, Variant};
-use crate::{Error, Scheduling, Search, Settings, keys};
+use crate::{Error, Scheduling, Search, Settings, keys, schema};
 pub use further::VariantSearch;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_TRIALS: usize = 5000;
 const MAX_JOBS: usize = 100_000;
 const CARBON_INTENSITY: &str = "energy.grams_co2_per_kwh";
-const DEFAULT_SEED: u64 = 42;
+pub(crate) const DEFAULT_SEED: u64 = 42;
 
 /// A checked sweep. Every trial runs once with each seed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -110,7 +110,7 @@ fn read_sweep(text: &str, path: &Path) -> Result<Sweep, Fault> {
 }
 
 fn read_in(text: &str, folders: Folders) -> Result<Sweep, Fault> {
-    let file = DeTable::parse(text)?.into_inner();
+    let file = parse(text)?;
     keys::check_settings_and(&file, own_keys())?;
     let name = read_name(file.get("name").ok_or_else(|| Fault::new("the sweep needs a `name`"))?)?;
     let seeds = file.get("seeds").map_or(Ok(vec![DEFAULT_SEED]), read_seeds)?;
@@ -148,6 +148,12 @@ fn read_in(text: &str, folders: Folders) -> Result<Sweep, Fault> {
     })
 }
 
+fn parse(text: &str) -> Result<DeTable<'_>, Fault> {
+    let mut file = DeTable::parse(text)?.into_inner();
+    schema::lower_choices(&mut file);
+    Ok(file)
+}
+
 fn check_size(trials: usize, seeds: usize) -> Result<(), String> {
     match trials.saturating_mul(seeds) {
         0 => Err("it has no jobs".into()),
@@ -165,7 +171,7 @@ fn read_scheduling(value: &Value) -> Result<Scheduling, Fault> {
 }
 
 /// The top-level keys that are not settings.
-fn own_keys() -> serde_json::Value {
+pub(crate) fn own_keys() -> serde_json::Value {
     json!({"name": 0, "seeds": 0, "variants": 0, "space": 0, "search": Search::default(),
         "energy": {"grams_co2_per_kwh": 0}, "scheduling": Scheduling::default()})
 }
