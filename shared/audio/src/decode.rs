@@ -101,7 +101,9 @@ pub fn probe(path: &Path) -> Result<Info, Error> {
 pub struct Decoder {
     path: PathBuf,
     container: Box<dyn FormatReader>,
-    codec: Box<dyn AudioDecoder>,
+    parameters: AudioCodecParameters,
+    /// Made for the first block, since Vorbis's tables take longer than all the rest of a [`skim`].
+    codec: Option<Box<dyn AudioDecoder>>,
     track: u32,
     sample_rate: u32,
     stated_frames: Option<u64>,
@@ -137,7 +139,8 @@ impl Decoder {
         }
         Ok(Self {
             path: path.to_owned(),
-            codec: symphonia::default::get_codecs().make_audio_decoder(parameters, &Default::default())?,
+            parameters: parameters.clone(),
+            codec: None,
             track: track.id,
             sample_rate,
             stated_frames: stated_frames(track, parameters),
@@ -202,7 +205,13 @@ impl Decoder {
 
     fn next_block(&mut self) -> Result<Option<&[f32]>, Cause> {
         let Some(packet) = self.next_packet()? else { return Ok(None) };
-        self.codec.decode(&packet)?.copy_to_vecs_planar(&mut self.planes);
+        let codec = match &mut self.codec {
+            Some(codec) => codec,
+            none => none.insert(
+                symphonia::default::get_codecs().make_audio_decoder(&self.parameters, &Default::default())?,
+            ),
+        };
+        codec.decode(&packet)?.copy_to_vecs_planar(&mut self.planes);
         let block = mix_down(&mut self.planes);
         // Without an early exit this loop is vectorised.
         if !block.iter().fold(true, |finite, sample| finite & sample.is_finite()) {

@@ -97,12 +97,13 @@ fn skimming_finds_the_length_the_opening_and_a_cut() {
         include_bytes!("files/tone.mp3"),
     ];
     let file = tempfile::NamedTempFile::new().unwrap();
-    for bytes in files {
+    for (bytes, is_lossless) in files.into_iter().zip([true, true, true, false, false]) {
         std::fs::write(&file, bytes).unwrap();
         let (skimmed, samples) = (skim(file.path()).unwrap(), decode(bytes.to_vec()).unwrap());
         assert_eq!(skimmed.info, Info { sample_rate: 8000, frames: samples.len() as u64 });
         let opening = samples.into_iter().skip_while(|&sample| sample == 0.0).take(256);
-        assert_eq!(skimmed.opening, Vec::from_iter(opening));
+        assert_eq!(skimmed.opening == Vec::from_iter(opening.flat_map(f32::to_le_bytes)), is_lossless);
+        assert!(!skimmed.opening.is_empty());
         for kept in [bytes.len() * 3 / 4, bytes.len() - 2] {
             std::fs::write(&file, &bytes[..kept]).unwrap();
             assert_eq!(skim(file.path()).is_err(), decode(bytes[..kept].to_vec()).is_err());

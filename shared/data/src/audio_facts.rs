@@ -80,11 +80,11 @@ pub(crate) fn of_file(path: &Path) -> Result<AudioFacts> {
     stamp(path).and_then(|_| decode(path))
 }
 
-/// A file's length, with no digest, and a `sound` that stands only for the length and the opening samples.
+/// A file's length, with no digest, and a `sound` that stands only for the length and the opening.
 pub(crate) fn skim(path: &Path) -> Result<AudioFacts> {
     stamp(path)?;
     let Skim { info, opening } = sedcoord_audio::skim(path).map_err(undecodable)?;
-    let sound = Digest::of(&[&info.frames.to_le_bytes(), bytemuck::cast_slice(&opening)].concat());
+    let sound = Digest::of(&[&info.frames.to_le_bytes()[..], &opening[..]].concat());
     facts(path, info, Digest([0; 32]), (!opening.is_empty()).then_some(sound))
 }
 

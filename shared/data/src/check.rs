@@ -1,6 +1,7 @@
 //! Everything that would spoil a run, found quickly and all at once.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
@@ -117,8 +118,9 @@ impl Checker {
         let heard: HashSet<_> =
             files.iter().filter_map(|&(path, part)| Some((opening(path)?, part))).collect();
         files.retain(|&(path, part)| {
-            let mut others =
-                [Part::Training, Part::Validation, Part::Test].into_iter().filter(|&other| other != part);
+            let mut others = [Part::Training, Part::WeakValidation, Part::Validation, Part::Test]
+                .into_iter()
+                .filter(|&other| other != part);
             opening(path).is_some_and(|opening| others.any(|other| heard.contains(&(opening, other))))
         });
     }
@@ -130,16 +132,23 @@ fn learn(
     read: fn(&Path) -> sedcoord_tables::Result<AudioFacts>,
     progress: impl FnMut(u64, u64) + Send,
 ) {
-    let mut seen = HashSet::new();
-    let new: Vec<&Path> = files
-        .iter()
-        .map(|(path, _)| *path)
-        .filter(|&path| !learnt.contains_key(path) && seen.insert(path))
-        .collect();
-    let progress = Progress::new(new.len(), progress);
-    learnt.par_extend(
-        new.into_par_iter().map(|path| (path.to_owned(), read(path))).inspect(|_| progress.advance(1)),
-    );
+    // A file that several paths lead to is read once. A fault must name its own path, so that is read again.
+    let mut by_inode = HashMap::<_, Vec<&Path>>::new();
+    for &(path, _) in files.iter().filter(|(path, _)| !learnt.contains_key(*path)) {
+        by_inode
+            .entry(path.metadata().map(|file| (file.dev(), file.ino())).map_err(|_| path))
+            .or_default()
+            .push(path);
+    }
+    let progress = Progress::new(by_inode.len(), progress);
+    let mut links = Vec::from_iter(by_inode);
+    // Files that were written together mostly lie together.
+    links.sort_unstable();
+    learnt.par_extend(links.into_par_iter().flat_map_iter(|(_, paths)| {
+        let facts = read(paths[0]);
+        progress.advance(1);
+        paths.into_iter().map(move |path| (path.to_owned(), facts.clone().or_else(|_| read(path))))
+    }));
 }
 
 fn sets(manifest: &Manifest, features: &Features) -> Vec<SetReport> {

@@ -63,6 +63,10 @@ impl<'a> Inspection<'a> {
         if sources.is_complete && data.test_share > 0.0 {
             hold_out(&mut sources.strong, Part::Test, data.test_share, &mut findings);
         }
+        sources
+            .weak
+            .iter_mut()
+            .for_each(|source| split_weak(source, data.weak_validation_share, &mut findings));
         Self { settings, sources, classes, findings }
     }
 
@@ -78,17 +82,20 @@ impl<'a> Inspection<'a> {
             }
             timing::check(source, &mut findings);
         }
-        overlap::check(&mut sources, data.exclude_audioset_overlap, &mut findings);
-
-        let [weak, weak_validation] = split_weak(&sources.weak, data.weak_validation_share, &mut findings)
-            .map(|clips| set(clips, true));
-        if let Some(source) = &mut sources.audioset {
-            findings.warnings.extend(overlap::settle_held_out(
-                source,
-                &weak_validation,
-                data.exclude_audioset_overlap,
-            ));
+        overlap::settle(&mut sources, data.exclude_audioset_overlap, &mut findings);
+        for pool in [&sources.strong, &sources.weak, &sources.unlabeled] {
+            let present = || pool.iter().flat_map(|source| &source.clips).filter(|clip| clip.path.is_some());
+            if present().next().is_some() && present().all(|clip| clip.part != Part::Training) {
+                findings
+                    .errors
+                    .push(pool[0].error(None, "the set is empty without the clips that are held out"));
+            }
         }
+
+        let pool = |sources: &[Clips], part, labelled| {
+            set(sources.iter().flat_map(|source| source.of(part)), labelled)
+        };
+        let weak = pool(&sources.weak, Part::Training, true);
         let long = weak.recordings.iter().filter(|clip| clip.window_starts(features).len() > 1).count();
         if long > 0 {
             findings.warnings.push(format!(
@@ -103,8 +110,8 @@ impl<'a> Inspection<'a> {
                 true,
             ),
             weak,
-            unlabeled: set(sources.unlabeled.iter().flat_map(|source| &source.clips), false),
-            weak_validation,
+            unlabeled: pool(&sources.unlabeled, Part::Training, false),
+            weak_validation: pool(&sources.weak, Part::WeakValidation, true),
             validation: set(sources.validation_clips(), true),
             tests: sources
                 .test_sets()

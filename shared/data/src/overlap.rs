@@ -4,28 +4,38 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use sedcoord_tables::clip_id;
 
+use crate::Digest;
 use crate::classes::some_of;
 use crate::findings::Findings;
 use crate::source::{Clip, Clips, Part};
 use crate::sources::Sources;
-use crate::{Digest, Set};
 
-/// Refuses test clips among the others, and warns of validation clips among those that train.
-pub(crate) fn check(sources: &mut Sources, exclude_audioset: bool, findings: &mut Findings) {
+/// Keeps the clips that were held out away from training. Where the user chose the sets, it refuses test clips among
+/// the others, and warns of validation clips among those that train.
+pub(crate) fn settle(sources: &mut Sources, exclude_audioset: bool, findings: &mut Findings) {
+    protect_held_out(sources, &mut findings.warnings);
+    protect_weak_validation(sources, &mut findings.warnings);
     let tests =
         sources.test_sets().flat_map(|(name, _, clips)| clips.into_iter().map(move |clip| (name, clip)));
     let tested = Sounds::of(tests);
     if let Some(source) = &mut sources.audioset {
+        let held_out = Sounds::playing(Part::WeakValidation, &sources.weak);
         // Its names identify the video and the excerpt, so they give a clip away even where two downloads differ.
-        let is_tested =
-            |clip: &Clip| tested.twin(clip).is_some() || tested.names.contains(&*clip_id(&clip.name));
-        findings.warnings.extend(settle(source, is_tested, "in a test set", exclude_audioset));
+        let is_tested = |clip: &Clip| tested.twin(clip).is_some() || tested.has_name_of(clip);
+        findings.warnings.extend(settle_audioset(source, is_tested, "in a test set", exclude_audioset));
+        let is_held_out = |clip: &Clip| held_out.has_name_of(clip);
+        findings.warnings.extend(settle_audioset(
+            source,
+            is_held_out,
+            "held out for validation",
+            exclude_audioset,
+        ));
     }
     for source in
         [&sources.strong, &sources.weak, &sources.unlabeled, &sources.validation].into_iter().flatten()
     {
-        for (clip, finding) in tested.shared_with(source.clips.iter().filter(|clip| clip.part != Part::Test))
-        {
+        let used = source.clips.iter().filter(|clip| !matches!(clip.part, Part::Test | Part::LeftOut));
+        for (clip, finding) in tested.shared_with(used) {
             let cause = format!("{finding}; training and validation data must not overlap a test set");
             findings.errors.push(source.error(Some(clip), cause));
         }
@@ -48,6 +58,47 @@ pub(crate) fn check(sources: &mut Sources, exclude_audioset: bool, findings: &mu
             }
         }
     }
+}
+
+/// Leaves out what is the same audio as a held-out strong clip, or is of its group.
+fn protect_held_out(sources: &mut Sources, warnings: &mut Vec<String>) {
+    for (part, set) in [(Part::Test, "the test set"), (Part::Validation, "the validation set")] {
+        let held_out = Sounds::playing(part, &sources.strong);
+        let others = sources.audioset.iter_mut().chain(&mut sources.weak).chain(&mut sources.unlabeled);
+        for source in sources.strong.iter_mut().chain(others) {
+            let leaks = |clip: &Clip| clip.part != part && held_out.gives_away(clip);
+            let outcome =
+                format!("are left out, for sharing their audio or group with those held out as {set}");
+            warnings.extend(reassign(source, leaks, Part::LeftOut, &outcome));
+        }
+    }
+}
+
+/// A weak clip that trains with other labels is not held out after all, and one that is has no unlabeled twin.
+fn protect_weak_validation(sources: &mut Sources, warnings: &mut Vec<String>) {
+    let trained = Sounds::playing(Part::Training, sources.strong.iter().chain(&sources.weak));
+    for source in &mut sources.weak {
+        let is_trained = |clip: &Clip| clip.part == Part::WeakValidation && trained.gives_away(clip);
+        let outcome = "are not held out, for sharing their audio or group with clips that train";
+        warnings.extend(reassign(source, is_trained, Part::Training, outcome));
+    }
+    let held_out = Sounds::playing(Part::WeakValidation, &sources.weak);
+    for source in &mut sources.unlabeled {
+        let outcome = "are left out, for being among the held-out weak clips";
+        warnings.extend(reassign(source, |clip| held_out.gives_away(clip), Part::LeftOut, outcome));
+    }
+}
+
+/// Gives `part` to the clips that `is_meant` picks, and says how many there were.
+fn reassign(
+    source: &mut Clips,
+    is_meant: impl Fn(&Clip) -> bool,
+    part: Part,
+    outcome: &str,
+) -> Option<String> {
+    let meant = source.clips.iter_mut().filter(|clip| clip.part != Part::LeftOut && is_meant(clip));
+    let count = meant.map(|clip| clip.part = part).count();
+    (count > 0).then(|| format!("{}: {count} of its clips {outcome}", source.origin().display()))
 }
 
 /// The recordings of some sets.
@@ -73,6 +124,21 @@ impl Sounds {
         sounds
     }
 
+    /// For the clips of `sources` that play `part`, and have audio.
+    fn playing<'a>(part: Part, sources: impl IntoIterator<Item = &'a Clips>) -> Self {
+        let clips = sources.into_iter().flat_map(|source| source.of(part));
+        Self::of(clips.filter(|clip| clip.audio.is_some()).map(|clip| ("", clip)))
+    }
+
+    fn has_name_of(&self, clip: &Clip) -> bool {
+        self.names.contains(&*clip_id(&clip.name))
+    }
+
+    /// Whether `clip` is one of these, or of the same group as one.
+    fn gives_away(&self, clip: &Clip) -> bool {
+        self.twin(clip).is_some() || clip.group.as_ref().is_some_and(|group| self.groups.contains(group))
+    }
+
     fn twin(&self, clip: &Clip) -> Option<&String> {
         self.by_sound.get(&sound(clip)?)
     }
@@ -89,13 +155,8 @@ impl Sounds {
     }
 }
 
-/// AudioSet strong also holds some of the weak clips, and so some of those that are held out to pick the best epoch.
-pub(crate) fn settle_held_out(source: &mut Clips, held_out: &Set, exclude: bool) -> Option<String> {
-    let names: HashSet<_> = held_out.recordings.iter().map(|recording| clip_id(&recording.name)).collect();
-    settle(source, |clip| names.contains(&clip_id(&clip.name)), "held out for validation", exclude)
-}
-
-fn settle(
+/// AudioSet strong holds some of DESED's dev-test clips, and some of its weak ones.
+fn settle_audioset(
     source: &mut Clips,
     is_shared: impl Fn(&Clip) -> bool,
     place: &str,

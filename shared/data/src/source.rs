@@ -24,8 +24,11 @@ pub(crate) enum Table<'a> {
 pub(crate) enum Part {
     #[default]
     Training,
+    WeakValidation,
     Validation,
     Test,
+    /// It would give away a clip that is held out.
+    LeftOut,
 }
 
 /// The clips of one source.
@@ -33,7 +36,7 @@ pub(crate) struct Clips {
     pub source: Source,
     /// The table's own labels. Events and tags index these until they are given classes.
     pub labels: Vec<String>,
-    /// Weak clips are in table order, which their split depends on. Others are sorted by name.
+    /// Weak clips are in table order until their split, which depends on it. Others are sorted by name.
     pub clips: Vec<Clip>,
     /// Those that only the settings can decide.
     pub faults: Faults,

@@ -5,37 +5,28 @@ use std::collections::HashMap;
 use rand_mt::Mt;
 
 use crate::findings::Findings;
-use crate::source::{Clip, Clips};
+use crate::source::{Clip, Clips, Part};
 
 const SEED: u32 = 42;
 
-/// The clips that train and those that validate. Each table is split before its missing clips are left out, so
+/// Gives the clips their parts, and the recipe's order. A table is split before its missing clips are left out, so
 /// that every copy of it splits alike. A group counts as one row.
-pub(crate) fn split_weak<'a>(
-    sources: &'a [Clips],
-    validation_share: f64,
-    findings: &mut Findings,
-) -> [Vec<&'a Clip>; 2] {
-    let (mut training, mut validation) = (Vec::new(), Vec::new());
-    for source in sources {
-        findings.errors.extend(source.faults.split_clip.clone().filter(|_| validation_share > 0.0));
-        let (mut units, mut groups) = (Vec::<Vec<&Clip>>::new(), HashMap::new());
-        for clip in &source.clips {
-            let unit =
-                clip.group.as_ref().map_or(units.len(), |group| *groups.entry(group).or_insert(units.len()));
-            units.resize_with(units.len().max(unit + 1), Vec::new);
-            units[unit].push(clip);
+pub(crate) fn split_weak(source: &mut Clips, validation_share: f64, findings: &mut Findings) {
+    findings.errors.extend(source.faults.split_clip.take().filter(|_| validation_share > 0.0));
+    let (mut units, mut groups) = (Vec::<Vec<Clip>>::new(), HashMap::new());
+    for clip in source.clips.drain(..) {
+        let unit =
+            clip.group.clone().map_or(units.len(), |group| *groups.entry(group).or_insert(units.len()));
+        units.resize_with(units.len().max(unit + 1), Vec::new);
+        units[unit].push(clip);
+    }
+    let (trained, held_out) = weak_split(units.len(), validation_share);
+    for (chosen, part) in [(trained, Part::Training), (held_out, Part::WeakValidation)] {
+        for unit in chosen {
+            units[unit].iter_mut().for_each(|clip| clip.part = part);
+            source.clips.append(&mut units[unit]);
         }
-        let (trained, held_out) = weak_split(units.len(), validation_share);
-        training.extend(trained.into_iter().flat_map(|unit| units[unit].iter().copied()));
-        validation.extend(held_out.into_iter().flat_map(|unit| units[unit].iter().copied()));
     }
-    let has_audio = |clips: &[&Clip]| clips.iter().any(|clip| clip.path.is_some());
-    if has_audio(&validation) && !has_audio(&training) {
-        let cause = "the set is empty once `data.weak_validation_share` of it is held out";
-        findings.errors.push(sources[0].error(None, cause));
-    }
-    [training, validation]
 }
 
 /// The rows that train, in the order drawn, and the rows that validate, in table order.

@@ -69,6 +69,30 @@ fn weak_clips_are_held_out_by_group_too() {
 }
 
 #[test]
+fn nothing_that_is_held_out_trains_by_way_of_another_set() {
+    let lab = Lab::new();
+    let recordings = vec![("Owl".to_owned(), String::new()); 10];
+    (10..30).for_each(|number| lab.record(&format!("own/{number}.wav"), 0.05));
+    let rows = (0..25).map(|number| format!("{number}.wav,Owl\n"));
+    lab.write("tags.csv", format!("filename,event_labels\n{}", String::from_iter(rows)));
+    let lines = "data.weak = { audio = 'own', labels = 'tags.csv' }\ndata.unlabeled.audio = 'own'
+        data.test_share = 0.2\ndata.weak_validation_share = 0.4";
+    let manifest = inspect(&lab, &recordings, lines).unwrap();
+    let held = [&manifest.validation, &manifest.tests["held_out"], &manifest.weak_validation].map(numbers);
+    let all_held = BTreeSet::from_iter(held.iter().flatten().copied());
+    assert!(
+        held.iter().all(|set| set.len() >= 2)
+            && all_held.len() == held.iter().map(BTreeSet::len).sum::<usize>()
+    );
+    let all_but_held = |count| &BTreeSet::from_iter(0..count) - &all_held;
+    assert_eq!(
+        [&manifest.strong, &manifest.weak, &manifest.unlabeled].map(numbers),
+        [10, 25, 30].map(all_but_held)
+    );
+    assert_eq!(manifest.strong.recordings.len(), 6);
+}
+
+#[test]
 fn what_cannot_be_held_out_is_refused() {
     let (lab, owl) = (Lab::new(), |group: &str| ("Owl".to_owned(), group.to_owned()));
     let error = inspect(&lab, &[owl("a"), owl("a")], "").unwrap_err().to_string();
