@@ -85,9 +85,20 @@ impl Home {
 
     /// One of the binaries, with space-separated arguments and no environment but `HOME`.
     pub fn command(&self, program: &str, arguments: &str) -> Command {
-        let test = std::env::current_exe().unwrap();
-        let mut command = Command::new(test.ancestors().nth(2).unwrap().join(program));
-        command.args(arguments.split(' ')).current_dir(self.0.path()).env_clear().env("HOME", self.0.path());
+        let mut command = self.at_home(&binaries().join(program));
+        command.args(arguments.split(' '));
+        command
+    }
+
+    /// Runs a shell script that has the binaries on its `PATH`, as far as its first command that fails.
+    pub fn shell(&self, script: &str) -> Output {
+        let path = format!("{}:{}", binaries().display(), std::env::var("PATH").unwrap());
+        self.at_home("/bin/sh".as_ref()).env("PATH", path).args(["-ec", script]).output().unwrap()
+    }
+
+    fn at_home(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.0.path()).env_clear().env("HOME", self.0.path());
         command.env("SEDCOORD_DEVICES", "cpu").env("SEDCOORD_THREADS", "1").stdin(Stdio::null());
         command
     }
@@ -153,6 +164,10 @@ pub fn signal(name: &str, processes: impl IntoIterator<Item = impl ToString>) {
     let mut kill = Command::new("sh");
     kill.args(["-c", "kill -s \"$0\" -- \"$@\"", name]).args(processes.into_iter().map(|id| id.to_string()));
     succeeded(kill.output().unwrap());
+}
+
+fn binaries() -> PathBuf {
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()
 }
 
 /// Asserts the exit status, and returns standard output and standard error.

@@ -14,3 +14,4 @@ mod recipe;
 mod report;
 mod search;
 mod start;
+mod tutorial;

@@ -40,8 +40,8 @@ fn no_fault_hides_another() {
         "\"x\" is not a number",
         "\"3.wav\" is missing",
         "\"horn\" and \"Horn\" look like one class",
-        "4.wav: cannot be decoded",
         "5.wav: the audio is truncated",
+        "4.wav: cannot be decoded",
         "\"leak.wav\" is the same audio as",
     ];
     let warnings = ["[\"HISS\", \"Hiss\"] differ only in letter case", "run past the end"];
