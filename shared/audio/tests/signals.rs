@@ -240,3 +240,14 @@ proptest! {
         prop_assert!((resampled[at] - 1.0 / 3.0).abs() < 0.01);
     }
 }
+
+#[test]
+fn a_recording_resampled_in_pieces_is_the_one_resampled_whole() {
+    let samples = tone(440.0, 44_100, 20_011);
+    for (rate, piece) in [(16_000, 1), (16_000, 4999), (48_000, 1152), (44_100, 100)] {
+        let (mut resampler, mut pieces) = (sedcoord_audio::Resampler::new(44_100, rate), Vec::new());
+        samples.chunks(piece).for_each(|piece| resampler.push(piece, &mut pieces));
+        resampler.finish(&mut pieces);
+        assert!(pieces == resample(samples.clone(), 44_100, rate), "{rate} Hz, pieces of {piece}");
+    }
+}

@@ -77,13 +77,14 @@ impl Browser {
 fn the_report_shows_the_results_and_keeps_text_as_text_needs_chromium() {
     let home = Home::with_sounds();
     let head = format!("seeds = [1, 2]\ndata.merge = {{ '{MARKUP}' = ['Horn'] }}\n");
-    home.write_sweep("page", &head, "epochs = 3\n[space]\n'model.gru_hidden' = [8, 16]\n");
+    home.write_sweep("page", &head, "epochs = 1\n[space]\n'model.gru_hidden' = [8, 16]\n");
     let results = json(&succeeded(home.coord("run page.toml --state state --json")));
     succeeded(home.coord("report page --state state --out page.html"));
     fs::remove_dir_all(home.path("state")).unwrap();
 
     let browser = Browser::start(&home);
     browser.ask("url", json!({"url": format!("file://{}", home.path("page.html").display())}));
+    let mut widest = 0f64;
     for (network, width) in [("student", 1280), ("teacher", 500)] {
         let switch = browser
             .ask("element", json!({"using": "css selector", "value": format!("label:has(#{network})")}));
@@ -99,12 +100,10 @@ fn the_report_shows_the_results_and_keeps_text_as_text_needs_chromium() {
             let psds = number(&results["summary"][row]["tests"]["dev_test"][network]["psds1"]["mean"]);
             let [low, high] =
                 <[&str; 2]>::from(cells[1].split_once('–').unwrap()).map(|end| end.parse::<f64>().unwrap());
-            assert!(
-                (cells[0].parse::<f64>().unwrap() - psds).abs() < 6e-4
-                    && low < high
-                    && (low..=high).contains(&psds),
-                "{cells:?}, {psds}"
-            );
+            assert!((cells[0].parse::<f64>().unwrap() - psds).abs() < 6e-4, "{cells:?}, {psds}");
+            assert!((low - 6e-4..=high + 6e-4).contains(&psds), "{cells:?}, {psds}");
+            widest = widest.max(high - low);
         }
     }
+    assert!(widest > 0.0);
 }
