@@ -115,6 +115,12 @@ fn score_table(summary: &[TrialSummary], set: &str) -> String {
             {
                 let keys = ["psds1", "psds2", "ew_psds1", "ew_psds2", "intersection_f1", "collar_f1"];
                 let cells = keys.map(|key| Spread::deserialize(&scores[key]).map_or(UNKNOWN.into(), spread));
+                let network = match Spread::deserialize(&scores["psds1"]) {
+                    Ok(Spread { count, .. }) if count < trial.seeds => {
+                        format!("{network} ({count}/{} seeds)", trial.seeds)
+                    }
+                    _ => network,
+                };
                 rows.push(
                     [std::mem::take(&mut name), network]
                         .into_iter()

@@ -187,10 +187,10 @@ impl Settings {
         within("postprocess.threshold", self.postprocess.threshold, 0.0..=1.0)
     }
 
-    /// Whether a model is only to be evaluated, and there is no data to train on.
+    /// Whether a model is only to be evaluated on test sets, and there is no data to train on.
     fn only_tests(&self) -> bool {
         let data = &self.data;
-        self.train.epochs == 0 && !data.has(&data.strong) && !data.has(&data.weak)
+        self.train.epochs == 0 && !data.tests.is_empty() && !data.has(&data.strong) && !data.has(&data.weak)
     }
 
     fn validate_data(&self) -> Checked {

@@ -77,23 +77,24 @@ fn a_checkpoint_is_evaluated_on_a_test_set_alone_and_an_exported_model_runs_in_p
     let classes = BTreeSet::from_iter(
         table.lines().skip(1).filter_map(|line| line.split('\t').nth(3)).filter(|label| !label.is_empty()),
     );
+    // The first variant's data is what the architecture is metered on.
     let sweep = format!(
         "name = 'recipe'
         start = {{ weights = 'usual.ckpt', classes = {classes:?} }}
         train.precision = 'f32'
         [[variants]]
-        name = 'trained'
-        data.root = 'sounds'
-        train = {{ epochs = 1, steps_per_epoch = 1, batch = [2, 0, 0] }}
-        [[variants]]
         name = 'given'
         data.tests.own.audio = 'sounds/audio/validation/validation'
-        train.epochs = 0",
+        train.epochs = 0
+        [[variants]]
+        name = 'trained'
+        data.root = 'sounds'
+        train = {{ epochs = 1, steps_per_epoch = 1, batch = [2, 0, 0] }}",
         classes = Vec::from_iter(classes),
     );
     fs::write(home.path("recipe.toml"), sweep).unwrap();
     let results = json(&succeeded(home.coord("run recipe.toml --state state --json")));
-    let (trained, given) = (&results["jobs"][0], &results["jobs"][1]);
+    let (given, trained) = (&results["jobs"][0], &results["jobs"][1]);
     assert!(given["objective"].is_null() && results["summary"][1]["rank"].is_null(), "{given}");
     succeeded(home.coord("export recipe --state state --out exported"));
     let exported = pytorch(&home, Some("exported"));

@@ -96,7 +96,7 @@ fn the_report_shows_the_results_and_keeps_text_as_text_needs_chromium() {
         assert_eq!((&seen["plots"], &seen["bars"]), (&json!([3, 3, 2, 2, 4, 4]), &json!(12)));
         assert!(number(&seen["fronts"]) >= 2.0 && seen["classes"][0] == MARKUP, "{seen}");
         for row in 0..2 {
-            let cells = Vec::from_iter((2..4).map(|cell| seen["scores"][row][cell].as_str().unwrap().trim()));
+            let cells = Vec::from_iter((3..5).map(|cell| seen["scores"][row][cell].as_str().unwrap().trim()));
             let psds = number(&results["summary"][row]["tests"]["dev_test"][network]["psds1"]["mean"]);
             let [low, high] =
                 <[&str; 2]>::from(cells[1].split_once('–').unwrap()).map(|end| end.parse::<f64>().unwrap());

@@ -132,7 +132,9 @@ impl System {
             CLIPS
         };
         let mut decoded = Vec::new();
-        for recording in &manifest.validation.recordings {
+        // A model that is only evaluated may have no validation set.
+        let sets = [&manifest.validation].into_iter().chain(manifest.tests.values());
+        for recording in sets.flat_map(|set| &set.recordings) {
             if decoded.iter().map(Waveforms::rows).sum::<usize>() < clips {
                 decoded.push(detector.decode(recording)?);
             }

@@ -67,16 +67,21 @@ async fn sweep_of(files: &mut Files, id: &str, revision: Option<u32>) -> anyhow:
     let mut names = files.sweep_names().await?;
     let listed = format!("{:?}", &names[..names.len().min(100)]);
     names.retain(|name| id == name || id.starts_with(&format!("{name}-")));
-    names.sort_by_key(|name| std::cmp::Reverse(name.len()));
+    if names.iter().any(|name| name == id) {
+        return files.results(id, revision).await;
+    }
+    let mut found: Option<Results> = None;
     for name in names {
         let results = files.results(&name, revision).await?;
-        if id == name || results.jobs.iter().any(|job| is_named(job, id)) {
-            return Ok(results);
+        if results.jobs.iter().any(|job| is_named(job, id))
+            && let Some(other) = found.replace(results)
+        {
+            return Err(BadInput(format!("the sweeps {:?} and {name:?} both have {id:?}", other.name)).into());
         }
     }
     let ids = "a job's id reads SWEEP-VARIANT-tTRIAL-sSEED";
-    Err(BadInput(format!("there is no sweep, trial or job {id:?}; {ids}, and the sweeps are {listed}"))
-        .into())
+    let unknown = format!("there is no sweep, trial or job {id:?}; {ids}, and the sweeps are {listed}");
+    Ok(found.ok_or(BadInput(unknown))?)
 }
 
 /// Whether `id` is the job's or its trial's.

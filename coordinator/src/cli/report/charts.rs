@@ -26,7 +26,7 @@ pub fn legend(report: &Report) -> Markup {
     html! { ul.legend { @for trial in report.plotted() { li { (swatch(trial)) (short_name(trial.summary)) } } } }
 }
 
-/// On validation data, since a front is a choice.
+/// On validation data, since a front is a choice, and per second, since trials' clips may differ in length.
 pub fn against_energy(report: &Report, network: Network) -> Markup {
     let summary = &report.results.summary;
     let meter = summary.iter().find_map(|trial| trial.inference.as_ref()).map(|of| (&of.source, &of.device));
@@ -34,7 +34,7 @@ pub fn against_energy(report: &Report, network: Network) -> Markup {
         let point = |(place, trial): (usize, &TrialSummary)| {
             let inference = trial.inference.as_ref().filter(|of| Some((&of.source, &of.device)) == meter)?;
             let score = trial.validation.named()[network as usize].1[key]["mean"].as_f64();
-            trial.rank.and(Some((place, (inference.joules_per_clip?, score?))))
+            trial.rank.and(Some((place, (inference.joules_per_clip? / report.clip_seconds[place], score?))))
         };
         let (places, points): (Vec<_>, Vec<_>) = summary.iter().enumerate().filter_map(point).unzip();
         let is_on = front(&points);
@@ -46,7 +46,7 @@ pub fn against_energy(report: &Report, network: Network) -> Markup {
             .sort_by_key(|&index| (is_on[index] || places[index] < PLOTTED_TRIALS, std::cmp::Reverse(index)));
         let label = |joules| with_prefix(joules, "J").replace(".00 ", " ").replace(".0 ", " ");
         let x = Axis::logarithmic(
-            "Inference energy per clip (log scale)",
+            "Inference energy per second of audio (log scale)",
             shown.iter().map(|&index| points[index].0),
             label,
         );

@@ -8,6 +8,7 @@ use super::gather::{Report, Trial};
 use super::tables::heading;
 use crate::cli::results_table::with_prefix;
 use crate::results::JobResults;
+use crate::status::State;
 
 /// The phases that are shown apart, and their names. Any others are shown as one, after these.
 const PHASES: [(&str, &str); 5] = [
@@ -21,13 +22,19 @@ const OTHER: &str = "Start-up";
 
 type Parts = [f64; PHASES.len() + 1];
 
-/// The mean over the trial's jobs that `source` metered wholly and alone, if there are any.
+/// The mean over the trial's succeeded or pruned jobs that `source` metered wholly and alone, if there are any.
 fn mean_parts(trial: &Trial, source: &str) -> Option<Parts> {
     let whole = |job: &&'_ JobResults| -> Option<BTreeMap<String, f64>> {
         let energy = job.energy.as_ref().filter(|energy| energy.total_joules.is_some())?;
         energy.by_source.get(source).cloned()
     };
-    let jobs = Vec::from_iter(trial.jobs.iter().filter_map(whole));
+    let jobs = Vec::from_iter(
+        trial
+            .jobs
+            .iter()
+            .filter(|job| matches!(job.state, State::Succeeded | State::Pruned))
+            .filter_map(whole),
+    );
     let mut parts = Parts::default();
     for (phase, joules) in jobs.iter().flatten() {
         parts[PHASES.iter().position(|(known, _)| known == phase).unwrap_or(PHASES.len())] +=

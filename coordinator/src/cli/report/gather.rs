@@ -29,6 +29,8 @@ pub struct Report<'a> {
     pub sets: Vec<&'a String>,
     /// How many others have labels.
     pub other_sets: usize,
+    /// Of every trial, in the order of ranking.
+    pub clip_seconds: Vec<f64>,
 }
 
 pub struct Trial<'a> {
@@ -56,6 +58,9 @@ impl<'a> Report<'a> {
     pub fn of(results: &'a Results, wanted: &[String]) -> Result<Self, BadInput> {
         let mut jobs = HashMap::<_, Vec<_>>::new();
         results.jobs.iter().for_each(|job| jobs.entry((&job.variant, job.trial)).or_default().push(job));
+        let clip_seconds =
+            |trial: &TrialSummary| jobs[&(&trial.variant, trial.trial)][0].settings.features.clip_seconds;
+        let clip_seconds = results.summary.iter().map(clip_seconds).collect();
         let trials = results.summary.iter().take(LISTED_TRIALS).enumerate().map(|(place, summary)| {
             let jobs = jobs.remove(&(&summary.variant, summary.trial)).unwrap_or_default();
             Trial { place, summary, jobs, curves: Vec::new(), details: BTreeMap::new() }
@@ -71,7 +76,13 @@ impl<'a> Report<'a> {
             if wanted.is_empty() { index < TEST_SETS } else { wanted.contains(name) }
         };
         let sets = Vec::from_iter(labelled.iter().enumerate().filter(is_shown).map(|(_, name)| *name));
-        Ok(Self { results, trials: trials.collect(), other_sets: labelled.len() - sets.len(), sets })
+        Ok(Self {
+            results,
+            trials: trials.collect(),
+            other_sets: labelled.len() - sets.len(),
+            sets,
+            clip_seconds,
+        })
     }
 
     /// A file that is no longer stored only leaves a gap.

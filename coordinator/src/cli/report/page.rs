@@ -63,7 +63,7 @@ pub fn render(report: &Report) -> Markup {
                     }
                     section #energy {
                         h2 { "Energy by phase" }
-                        p.note { "Means over the seeds that were metered throughout. Inspection, metering and the extraction of embeddings are only in the sweep's total." }
+                        p.note { "Means over the seeds that succeeded or were pruned, and were metered throughout. Inspection, metering and the extraction of embeddings are only in the sweep's total." }
                         (energy::by_phase(report))
                     }
                     section #notes {

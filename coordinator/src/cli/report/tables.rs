@@ -101,6 +101,7 @@ pub fn test_scores(report: &Report, set: &String, network: Network) -> Markup {
         .scroll { table.scores {
             thead { tr {
                 th { "Rank" } th.trial { "Trial" }
+                th { "Seeds" }
                 @if lacks_clips { th.caution { "Clips missing" } }
                 @for name in ["PSDS 1", "PSDS 2"] { th { (name) } th.interval { "90% interval" } }
                 @if is_tuned { th { "Tuned 1" } th { "Tuned 2" } }
@@ -108,6 +109,8 @@ pub fn test_scores(report: &Report, set: &String, network: Network) -> Markup {
             } }
             tbody { @for (trial, scores, intervals) in &rows { tr {
                 (heading(trial))
+                @let tested = scores["psds1"]["count"].as_u64().unwrap_or(0) as usize;
+                td.caution[tested < trial.summary.seeds] { (tested) "/" (trial.summary.seeds) }
                 @if lacks_clips { td.caution { (missing(trial)) } }
                 @for (scenario, key) in ["psds1", "psds2"].into_iter().enumerate() {
                     td { b { (mean(scores, key).map_or(UNKNOWN.into(), rounded)) } }
