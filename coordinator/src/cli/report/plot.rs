@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 const SIZE: [f64; 2] = [520.0, 320.0];
 /// The plotted area's edges.
-const ACROSS: [f64; 2] = [58.0, 500.0];
+const ACROSS: [f64; 2] = [58.0, 488.0];
 const UPWARDS: [f64; 2] = [272.0, 12.0];
 /// About how many ticks an axis has.
 const TICKS: f64 = 5.0;
