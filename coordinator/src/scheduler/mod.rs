@@ -1,6 +1,6 @@
 //! Decides which task runs where, and what follows when an attempt ends.
 //!
-//! It knows tasks and devices and nothing of sound, and it owns no socket, disk or clock: an [`Event`] and the
+//! It knows tasks and devices and nothing of sound, and it owns no socket, store or clock: an [`Event`] and the
 //! time go in, and [`Effects`] come out. The work for an event grows with the sweeps and the device models, but
 //! never with the number of tasks.
 
@@ -11,6 +11,7 @@ mod placement;
 mod queue;
 mod retry;
 mod seats;
+mod shelf;
 mod spans;
 mod tally;
 mod tasks;

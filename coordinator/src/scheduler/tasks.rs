@@ -1,4 +1,4 @@
-//! The tasks' records. Those that are not running stay encoded, which takes a quarter of the memory.
+//! The tasks' records. Those that are not running stay encoded, and the large ones out of memory.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
@@ -8,6 +8,8 @@ use prost::Message;
 use sedcoord_proto::TaskRecord;
 use sedcoord_proto::task_record::State;
 
+use super::shelf::{Parcel, Shelf};
+
 /// A task's identity. Plans, the queue and the records all name each task, and share the text.
 pub type TaskId = Arc<str>;
 
@@ -16,20 +18,23 @@ pub type TaskId = Arc<str>;
 pub struct Tasks {
     records: HashMap<TaskId, Kept>,
     changed: BTreeSet<TaskId>,
+    shelf: Shelf,
 }
 
 #[derive(Debug, Clone)]
 enum Kept {
     /// Running, or changed and not yet stored.
     Open(Box<TaskRecord>),
-    Packed(State, Arc<[u8]>),
+    Packed(State, Parcel),
 }
 
 impl Kept {
     fn read(&self) -> Cow<'_, TaskRecord> {
         match self {
             Self::Open(record) => Cow::Borrowed(record),
-            Self::Packed(_, bytes) => Cow::Owned(TaskRecord::decode(&**bytes).expect("it was checked")),
+            Self::Packed(_, parcel) => {
+                Cow::Owned(TaskRecord::decode(&*parcel.open()).expect("it was checked"))
+            }
         }
     }
 }
@@ -63,7 +68,7 @@ impl Tasks {
     pub(super) fn load(&mut self, id: TaskId, record: TaskRecord, bytes: &[u8]) {
         let kept = match record.state() {
             State::Running => Kept::Open(record.into()),
-            state => Kept::Packed(state, bytes.into()),
+            state => Kept::Packed(state, self.shelf.put(bytes)),
         };
         self.records.insert(id, kept);
     }
@@ -102,7 +107,7 @@ impl Tasks {
                 let record = kept.read();
                 let (state, bytes) = (record.state(), record.encode_to_vec());
                 if state != State::Running {
-                    *kept = Kept::Packed(state, bytes.as_slice().into());
+                    *kept = Kept::Packed(state, self.shelf.put(&bytes));
                 }
                 bytes
             });
@@ -113,6 +118,6 @@ impl Tasks {
 
     pub(super) fn excerpt<'a>(&self, ids: impl Iterator<Item = &'a TaskId>) -> Self {
         let records = ids.filter_map(|id| Some((id.clone(), self.records.get(id)?.clone()))).collect();
-        Self { records, changed: BTreeSet::new() }
+        Self { records, ..Self::default() }
     }
 }

@@ -17,8 +17,8 @@ use crate::store::Store;
 
 /// The most calls that wait.
 const QUEUE: usize = 4096;
-/// The most calls that share a commit. A read waits for one commit, so this bounds its delay.
-const BATCH: usize = 256;
+/// A task's end is stored together with the next one's start.
+const WRITES_A_CALL: usize = 2;
 /// How often the cluster is told that time has passed.
 const TICK: Duration = Duration::from_millis(250);
 /// A longer gap means that this process stood still, and no worker could have reached it.
@@ -95,7 +95,7 @@ impl Engine {
                 }
                 runtime.block_on(async {
                     tokio::select! {
-                        _ = queue.recv_many(&mut batch, BATCH) => {}
+                        _ = queue.recv_many(&mut batch, store.best_commit_size() / WRITES_A_CALL) => {}
                         _ = read_queue.recv_many(&mut pending_reads, QUEUE) => {}
                         () = tokio::time::sleep_until((core.ticked_at + TICK).into()) => {}
                     }

@@ -38,6 +38,11 @@ pub trait Store: Send {
     /// After an error, such as no longer being the leader, it is unknown which of the two happened. The caller
     /// then tells nobody anything, and drops the store and all that it has built from it.
     fn commit(&mut self, writes: &[Write]) -> anyhow::Result<()>;
+
+    /// About how many writes should share a commit under load: more would delay readers and gain little.
+    fn best_commit_size(&self) -> usize {
+        256
+    }
 }
 
 fn check_format(version: u32) -> Result<(), BadInput> {

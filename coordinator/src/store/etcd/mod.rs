@@ -179,6 +179,11 @@ impl EtcdStore {
 }
 
 impl Store for EtcdStore {
+    /// What one transaction holds, with a little to spare. A larger commit is written twice, through the journal.
+    fn best_commit_size(&self) -> usize {
+        MAX_OPERATIONS - 6
+    }
+
     fn load(&mut self, visit: Visit) -> anyhow::Result<()> {
         self.scan("records/", GetOptions::new(), |store, name, beginning| {
             let damaged = || format!("the record {name} in etcd is damaged");
