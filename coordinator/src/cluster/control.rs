@@ -6,6 +6,7 @@ use sedcoord_proto::drain_request::Mode;
 use sedcoord_proto::stop::Reason;
 use sedcoord_proto::task_record::State as TaskState;
 use sedcoord_proto::{Caller, Changed, WorkerStatus};
+use sedcoord_sweep::Sweep;
 
 use super::{Cluster, records};
 use crate::planner::{Plan, Submission};
@@ -31,6 +32,10 @@ pub enum Refusal {
     UnknownWorker { name: String, known: Vec<String> },
     #[error("the sweep {name:?} belongs to {owner:?}; choose another name, or give --force to change it")]
     NotOwner { name: String, owner: String },
+    #[error(
+        "the ids of its jobs would begin with {prefix:?}, as those of the sweep {other:?} do; rename the sweep or that variant"
+    )]
+    SameJobIds { prefix: String, other: String },
     #[error("the sweep {0:?} has not finished; `coord cancel` stops it")]
     Unfinished(String),
     #[error("{0}")]
@@ -154,6 +159,20 @@ impl Cluster {
         }
         self.advance(now);
         Ok(self.scheduler.workers().into_iter().filter(|worker| is_meant(&worker.name)).collect())
+    }
+
+    /// A job's id must lead to one job, but sweep `a` with variant `b-c` spells it as `a-b` with `c` does.
+    pub(super) fn check_job_ids(&self, sweep: &Sweep) -> Result<(), Refusal> {
+        let prefixes = |sweep: &Sweep| -> HashSet<String> {
+            sweep.variants().iter().map(|variant| format!("{}-{}", sweep.name, variant.name)).collect()
+        };
+        let own = prefixes(sweep);
+        for (other, plan) in self.plans.iter().filter(|(other, _)| **other != sweep.name) {
+            if let Some(prefix) = own.intersection(&prefixes(plan.sweep())).min().cloned() {
+                return Err(Refusal::SameJobIds { prefix, other: other.clone() });
+            }
+        }
+        Ok(())
     }
 
     /// The sweep that `target` is or is in, if the caller may change it, and the job that it is.

@@ -3,6 +3,8 @@
 mod control;
 mod records;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
@@ -51,6 +53,7 @@ impl Cluster {
     pub fn submit(&mut self, sweep: Sweep, caller: &Caller, now: Millis) -> Result<(), Refusal> {
         let name = sweep.name.clone();
         self.plans.get(&name).map_or(Ok(()), |plan| control::check_owner(plan, caller))?;
+        self.check_job_ids(&sweep)?;
         self.submissions += 1;
         self.writes.push(records::count_of_submissions(self.submissions));
         let earlier = self.plans.get(&name).map(Plan::record);

@@ -223,3 +223,13 @@ fn the_time_remaining_comes_from_the_running_jobs_pace_and_then_from_the_finishe
     lab.run_until("train default-t1-s2");
     assert_eq!(lab.status("a").remaining_seconds, Some(100.0));
 }
+
+#[test]
+fn a_sweep_whose_job_ids_would_be_anothers_is_refused() {
+    let mut lab = finished("[[variants]]\nname = 'b-c'");
+    let refusal = lab.cluster.submit(sweep("/lab", "a-b", "[[variants]]\nname = 'c'"), &user("ada"), 0);
+    assert!(matches!(refusal, Err(Refusal::SameJobIds { .. })));
+    lab.submit("a-b", "");
+    let sweep_of = |id| lab.cluster.find_job(id).unwrap().0.record().name.clone();
+    assert_eq!(["a-b-c-t1-s42", "a-b-default-t1-s42"].map(sweep_of), ["a", "a-b"]);
+}

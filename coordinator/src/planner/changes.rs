@@ -100,10 +100,7 @@ impl Plan {
             }
             self.news.tasks.push(id);
         }
-        // A failed inspection that only these jobs needed no longer fails the others.
-        let affected =
-            if self.is_inspected() { stop.jobs.clone() } else { (0..self.jobs.len() as u32).collect() };
-        affected.into_iter().for_each(|job| self.refresh(job as usize, scheduler.tasks()));
+        stop.jobs.iter().for_each(|job| self.refresh(*job as usize, scheduler.tasks()));
         self.note(Kind::Stop(stop));
         self.pass_inspection(scheduler);
         count

@@ -50,8 +50,10 @@ impl Plan {
             self.stopping.remove(id);
         }
         let Some(Watch { role, jobs }) = self.watched.get(id).cloned() else { return };
-        let failure_changed =
-            if state == TaskState::Failed { self.failed.insert(id.clone()) } else { self.failed.remove(id) };
+        match state {
+            TaskState::Failed => self.failed.insert(id.clone()),
+            _ => self.failed.remove(id),
+        };
         if state == TaskState::Succeeded {
             self.watched.remove(id);
             self.successes += 1;
@@ -63,11 +65,7 @@ impl Plan {
                 trials.into_iter().for_each(|trial| self.begin_trial(trial, tasks));
                 self.pass_inspection(scheduler);
             }
-            // One inspection's failure is every job's, since nothing trains unless all of the data is sound.
-            (Role::Inspect, _) if failure_changed => {
-                (0..self.jobs.len()).for_each(|job| self.refresh(job, tasks))
-            }
-            (Role::Inspect, _) => {}
+            (Role::Inspect, _) if !self.is_inspected() => self.pass_inspection(scheduler),
             (Role::Train, TaskState::Succeeded) => {
                 jobs.iter().for_each(|job| self.pursue(*job as usize, tasks))
             }
@@ -124,12 +122,16 @@ impl Plan {
         self.reconsider(self.jobs[index].trial);
     }
 
-    /// Lets the jobs begin, if the last inspection has just passed.
+    /// Lets the jobs begin, if the last inspection that any of them needs has just passed.
     pub(super) fn pass_inspection(&mut self, scheduler: &Scheduler) {
-        if self.is_inspected() || !self.watched.is_empty() || self.found.is_empty() || self.halted {
+        let tasks = scheduler.tasks();
+        if self.is_inspected() {
             return;
         }
-        let tasks = scheduler.tasks();
+        if !self.watched.is_empty() || self.jobs.iter().all(|job| job.stopped.is_some()) {
+            // One inspection's failure is every job's, since nothing trains unless all of the data is sound.
+            return (0..self.jobs.len()).for_each(|job| self.refresh(job, tasks));
+        }
         let inspected = self.sweep.trials().iter().zip(&self.trials);
         let meters =
             inspected.filter_map(|(trial, ids)| Some(self.meter_id(trial, self.found.get(&ids.inspection)?)));

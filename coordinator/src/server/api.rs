@@ -47,7 +47,7 @@ impl From<Refusal> for Status {
             | Refusal::UnknownRevision { .. }
             | Refusal::UnknownWorker { .. } => Code::NotFound,
             Refusal::NotOwner { .. } => Code::PermissionDenied,
-            Refusal::Unfinished(_) => Code::FailedPrecondition,
+            Refusal::Unfinished(_) | Refusal::SameJobIds { .. } => Code::FailedPrecondition,
             Refusal::Damaged(_) => Code::DataLoss,
         };
         Self::new(code, refusal.to_string())
