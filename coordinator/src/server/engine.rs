@@ -2,6 +2,7 @@
 //! its commands or answers goes out.
 
 use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::Context;
@@ -52,6 +53,8 @@ pub(super) struct Core {
 pub(super) struct Engine {
     calls: mpsc::Sender<Call>,
     reads: mpsc::Sender<Read>,
+    /// Why a commit failed. Callers are told, since the log may be on the same full disk.
+    failure: Arc<OnceLock<String>>,
     /// How many sweeps have passed inspection and how many have finished. Watching it spares those who wait for
     /// either any polling delay.
     pub milestones: watch::Receiver<[usize; 2]>,
@@ -68,6 +71,8 @@ impl Engine {
             (mpsc::channel(QUEUE), mpsc::channel::<Read>(QUEUE));
         let (reached, milestones) = watch::channel([0; 2]);
         let (runtime, own_calls) = (Handle::current(), calls.downgrade());
+        let failure = Arc::new(OnceLock::new());
+        let failed = failure.clone();
         let run = move || {
             let links = HashMap::new();
             let mut core = Core { cluster, links, now: now(), ticked_at: Instant::now(), stopping: false };
@@ -76,7 +81,8 @@ impl Engine {
                 let after_commit = core.apply(batch.drain(..));
                 let writes = core.cluster.take_changes();
                 if !writes.is_empty() {
-                    store.commit(&writes).context("cannot store the state")?;
+                    let stored = store.commit(&writes).context("cannot store the state");
+                    stored.inspect_err(|error| drop(failed.set(format!("{error:#}"))))?;
                 }
                 after_commit.into_iter().for_each(|action| action());
                 let effects = &mut core.cluster.effects;
@@ -106,7 +112,7 @@ impl Engine {
                 pending_reads.drain(..).for_each(|read| read(&core));
             }
         };
-        (Self { calls, reads, milestones }, run)
+        (Self { calls, reads, failure, milestones }, run)
     }
 
     /// Runs `call`, and answers once what it changed is stored.
@@ -119,8 +125,8 @@ impl Engine {
             let value = call(core);
             Box::new(|| drop(reply.send(value)))
         });
-        self.calls.send(call).await.map_err(|_| stopped())?;
-        answer.await.map_err(|_| stopped())
+        self.calls.send(call).await.map_err(|_| self.stopped())?;
+        answer.await.map_err(|_| self.stopped())
     }
 
     /// Looks at the state as it was last stored, ahead of the calls that wait.
@@ -129,17 +135,23 @@ impl Engine {
         read: impl FnOnce(&Core) -> T + Send + 'static,
     ) -> Result<T, Status> {
         let (reply, answer) = oneshot::channel();
-        self.reads.send(Box::new(|core| drop(reply.send(read(core))))).await.map_err(|_| stopped())?;
-        answer.await.map_err(|_| stopped())
+        self.reads.send(Box::new(|core| drop(reply.send(read(core))))).await.map_err(|_| self.stopped())?;
+        answer.await.map_err(|_| self.stopped())
     }
 
     /// Queues `call` and does not wait for it.
     pub async fn tell(&self, call: impl FnOnce(&mut Core) + Send + 'static) -> Result<(), Status> {
-        self.calls.send(unanswered(call)).await.map_err(|_| stopped())
+        self.calls.send(unanswered(call)).await.map_err(|_| self.stopped())
     }
 
     pub async fn stop(&self) {
         self.tell(|core| core.stopping = true).await.ok();
+    }
+
+    fn stopped(&self) -> Status {
+        Status::unavailable(
+            self.failure.get().map_or("the coordinator has stopped taking calls", String::as_str),
+        )
     }
 }
 
@@ -196,8 +208,4 @@ async fn erase(tasks: Vec<TaskId>, artifacts: Artifacts, calls: mpsc::WeakSender
         engine()?.send(unanswered(|core| core.cluster.handle(event, core.now))).await.ok()?;
     }
     Some(())
-}
-
-fn stopped() -> Status {
-    Status::unavailable("the coordinator has stopped taking calls; its log says why")
 }

@@ -28,6 +28,11 @@ use super::token;
 /// A client that has died is noticed after the two together.
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(30);
+/// What one call may send ahead of being read. It bounds the memory of an upload that waits, and the delay of a
+/// ping behind it.
+const CALL_WINDOW_BYTES: u32 = 256 << 10;
+/// Never the limit, or uploads that wait their turn would block all else on their worker's connection.
+const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 /// Shorter than a client's patience, so that the client hears why.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(2);
 /// After a failed `accept`, as when the descriptors have run out.
@@ -52,6 +57,8 @@ impl Front {
             }
             let (own, connections) = mpsc::unbounded_channel();
             let serve = (self.grpc.clone())
+                .initial_stream_window_size(CALL_WINDOW_BYTES)
+                .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
                 .http2_keepalive_interval(Some(PING_INTERVAL))
                 .http2_keepalive_timeout(Some(PING_TIMEOUT))
                 // Probes cannot carry the token, and the health check says no more than /readyz.

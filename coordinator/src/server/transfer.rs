@@ -1,6 +1,7 @@
 //! Artifacts on their way in and out, in chunks.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use object_store::buffered::BufWriter;
@@ -16,6 +17,8 @@ use crate::artifacts::{ArtifactError, Artifacts};
 use crate::scheduler::Event;
 
 const MAX_ARTIFACT_BYTES: u64 = 64 << 30;
+/// An upload that sends no chunk for this long is ended, since others may be waiting for its turn.
+const STALL: Duration = Duration::from_secs(60);
 
 impl From<ArtifactError> for Status {
     fn from(error: ArtifactError) -> Self {
@@ -114,7 +117,8 @@ async fn receive(
 }
 
 async fn next(parts: &mut Streaming<UploadPart>) -> Result<Option<Kind>, Status> {
-    Ok(parts.message().await?.and_then(|part| part.kind))
+    let part = tokio::time::timeout(STALL, parts.message()).await;
+    Ok(part.map_err(|_| Status::unavailable("the upload stalled"))??.and_then(|part| part.kind))
 }
 
 /// The record of the artifact's task, if the artifact is taken. An attempt that has ended may still say how it

@@ -68,6 +68,7 @@ fn run_trials() -> ExitCode {
 fn waiting_trials() -> Vec<Trial> {
     let alone = trials![
         serving::health_is_open_reflection_needs_the_token_and_messages_have_a_limit,
+        serving::uploads_that_wait_their_turn_do_not_block_their_connection,
         serving::a_state_folder_without_locks_is_refused,
         serving::a_full_disk_loses_nothing_and_work_goes_on_once_there_is_room,
         serving::a_worker_that_is_cut_off_for_a_while_keeps_its_job,

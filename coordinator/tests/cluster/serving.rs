@@ -2,11 +2,14 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use sedcoord_proto::access::{MAX_MESSAGE_BYTES, Token};
+use sedcoord_proto::artifact::CHUNK_BYTES;
 use sedcoord_proto::coordinator_client::CoordinatorClient;
 use sedcoord_proto::leadership_client::LeadershipClient;
-use sedcoord_proto::{ConfirmRequest, SubmitRequest};
+use sedcoord_proto::upload_part::Kind as Part;
+use sedcoord_proto::{Artifact, ConfirmRequest, SubmitRequest, UploadHeader, UploadPart};
 use sedcoord_services::{Flow, Proxy, free_address};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
@@ -15,7 +18,7 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
 use crate::coordinator::Coordinator;
-use crate::site::{Site, TOKEN, expect, wait_for};
+use crate::site::{Site, TOKEN, expect, expect_json, wait_for};
 use crate::witness::{self, Witness};
 
 async fn channel(coordinator: &Coordinator) -> Channel {
@@ -76,6 +79,31 @@ pub async fn health_is_open_reflection_needs_the_token_and_messages_have_a_limit
     {
         let request = SubmitRequest { sweep_json: "x".repeat(bytes), ..Default::default() };
         assert_eq!(client.submit(request).await.unwrap_err().code(), code);
+    }
+}
+
+#[tokio::main]
+pub async fn uploads_that_wait_their_turn_do_not_block_their_connection() {
+    const CHUNKS: usize = 3;
+    let site = witness::site();
+    let coordinator = Coordinator::start(&site, free_address(), "", |_| ());
+    let _witness = Witness::start(&site, &coordinator.address.to_string());
+    let status = expect_json(0, site.coord(&format!("status --json --coordinator {}", coordinator.address)));
+    let running = status["sweeps"][0]["running"].as_array().unwrap();
+    let task = running.iter().find(|task| task["kind"] == "train").unwrap()["id"].as_str().unwrap();
+
+    let client = CoordinatorClient::with_interceptor(channel(&coordinator).await, Token::new(TOKEN).unwrap());
+    let uploads = (0..24).map(|number| {
+        let artifact = Some(Artifact { task: task.into(), attempt: 1, name: format!("file{number}") });
+        let header = Part::Header(UploadHeader { artifact, checkpoint_step: None });
+        let data = std::iter::repeat_with(|| Part::Data(vec![0; CHUNK_BYTES])).take(CHUNKS);
+        let parts = [header].into_iter().chain(data).chain([Part::Size((CHUNKS * CHUNK_BYTES) as u64)]);
+        let (mut client, parts) = (client.clone(), parts.map(|part| UploadPart { kind: Some(part) }));
+        async move { client.upload(tokio_stream::iter(parts)).await.map(drop) }
+    });
+    let uploads = uploads.collect::<tokio::task::JoinSet<_>>().join_all();
+    for outcome in tokio::time::timeout(Duration::from_secs(120), uploads).await.unwrap() {
+        outcome.unwrap();
     }
 }
 

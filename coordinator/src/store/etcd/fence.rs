@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use etcd_client::{
-    Client, Compare, CompareOp, GetOptions, GetResponse, Txn, TxnOp, TxnOpResponse, TxnResponse,
+    Client, Compare, CompareOp, Error, GetOptions, GetResponse, KvClient, Txn, TxnOp, TxnOpResponse,
+    TxnResponse,
 };
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -55,6 +56,15 @@ impl Fence {
         ranges(&answer).next().context("etcd did not answer a read")
     }
 
+    /// Like [`Fence::read`], but unfenced, since the client copies all that a transaction returns. What it gives
+    /// holds if a fenced call succeeds afterwards.
+    pub(super) fn read_page(&mut self, key: Vec<u8>, options: GetOptions) -> anyhow::Result<GetResponse> {
+        self.call(|mut client| {
+            let (key, options) = (key.clone(), options.clone());
+            async move { client.get(key, Some(options)).await }
+        })
+    }
+
     /// Adds one operation of its own to `operations`.
     pub(super) fn write(&mut self, mut operations: Vec<TxnOp>) -> anyhow::Result<()> {
         let key = self.settings.key(SEQUENCE);
@@ -89,8 +99,19 @@ impl Fence {
     }
 
     fn send(&mut self, transaction: Txn) -> anyhow::Result<TxnResponse> {
-        let send = persist(&self.settings, &mut self.connection, transaction);
-        self.runtime.block_on(unless_deposed(&mut self.deposed, send))?
+        self.call(|mut client| {
+            let transaction = transaction.clone();
+            async move { client.txn(transaction).await }
+        })
+    }
+
+    fn call<T, F: Future<Output = Result<T, Error>>>(
+        &mut self,
+        call: impl Fn(KvClient) -> F,
+    ) -> anyhow::Result<T> {
+        let call = |client: Client| call(client.kv_client().max_decoding_message_size(usize::MAX));
+        let tries = persist(&self.settings, &mut self.connection, call);
+        self.runtime.block_on(unless_deposed(&mut self.deposed, tries))?
     }
 }
 
@@ -105,18 +126,14 @@ async fn unless_deposed<T>(
     }
 }
 
-async fn persist(
+async fn persist<T, F: Future<Output = Result<T, Error>>>(
     settings: &Settings,
     connection: &mut Connection,
-    transaction: Txn,
-) -> anyhow::Result<TxnResponse> {
+    call: impl Fn(Client) -> F,
+) -> anyhow::Result<T> {
     let (began, mut limit, mut reclaimed) = (Instant::now(), FIRST_LIMIT, false);
     loop {
-        let transaction = transaction.clone();
-        let send = |client: Client| async move {
-            client.kv_client().max_decoding_message_size(usize::MAX).txn(transaction).await
-        };
-        match connection.call(limit, send).await {
+        match connection.call(limit, &call).await {
             Ok(answer) => return Ok(answer),
             Err(failure) if failure.kind == Kind::NoSpace => {
                 ensure!(!reclaimed, failure);

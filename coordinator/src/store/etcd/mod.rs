@@ -114,13 +114,14 @@ impl EtcdStore {
         let options = options.with_range(format!("{}0", &folder[..folder.len() - 1])).with_limit(PAGE_KEYS);
         let mut from = folder.clone().into_bytes();
         loop {
-            let page = self.fence.read(from, options.clone())?;
+            let page = self.fence.read_page(from, options.clone())?;
             for entry in page.kvs() {
                 visit(self, &entry.key_str()?[folder.len()..], entry.value())?;
             }
             match page.kvs().last() {
                 Some(last) if page.more() => from = [last.key(), b"\0"].concat(),
-                _ => return Ok(()),
+                // Had another leader written between the pages, this fenced read would fail.
+                _ => return self.get(folder).map(drop),
             }
         }
     }
