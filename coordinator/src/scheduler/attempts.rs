@@ -124,7 +124,8 @@ impl Scheduler {
 
     /// Returns whether the rank's meter counts, which it does not if it repeats another's.
     fn take_energy(&mut self, id: &RankId, report: &Report) -> bool {
-        let record = if report.end.is_none() && self.live(id).is_some() {
+        let is_quiet = report.end.is_none() && self.live(id).is_some();
+        let record = if is_quiet {
             self.tasks.edit_quietly(&id.task)
         } else {
             self.tasks.edit(&self.tasks.id(&id.task).expect("the rank is known"))
@@ -133,7 +134,9 @@ impl Scheduler {
         let counts = !attempt.repeats_meter(id.rank as usize);
         if let Some(totals) = report.energy.as_ref().filter(|_| counts) {
             let tally = self.tallies.entry(attempt.sweep.clone()).or_default();
-            tally.raise_energy(&mut attempt.ranks[id.rank as usize], totals);
+            let live = self.running.get_mut(id.task.as_str()).filter(|_| is_quiet);
+            let rank = &mut attempt.ranks[id.rank as usize];
+            tally.raise_energy(rank, totals, live.map_or(&mut Default::default(), |live| &mut live.unstored));
             tally.add_work(attempt);
         }
         counts

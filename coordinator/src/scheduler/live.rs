@@ -8,6 +8,7 @@ use sedcoord_proto::attempt::End;
 use sedcoord_proto::failure::Kind;
 use sedcoord_proto::{Failure, Phase, Progress, Rank, TaskResult};
 
+use super::tally::Femtojoules;
 use super::{Millis, Terms};
 
 /// Of ranks whose failures may all be knock-ons, this many are quoted.
@@ -27,6 +28,8 @@ pub struct Live {
     /// By rank. Absent until measured, and for a rank that repeats another's meter.
     pub watts: Vec<Option<f64>>,
     pub(super) saved_at: Millis,
+    /// The energy reported since its record was last stored.
+    pub(super) unstored: Femtojoules,
     /// Whose shares its devices count towards.
     pub(super) charged: Option<Arc<Terms>>,
     /// Where rank 0 listens.
@@ -88,6 +91,7 @@ impl Live {
             progress: Progress::default(),
             watts: vec![None; ranks],
             saved_at: now,
+            unstored: Femtojoules::new(),
             progressed_at: now,
             first_seen_training: None,
             charged: None,

@@ -175,7 +175,13 @@ impl Scheduler {
 
     /// The encoded records that have changed since the last call; `None` for one that is gone.
     pub fn take_changed_tasks(&mut self) -> Vec<(TaskId, Option<Vec<u8>>)> {
-        self.tasks.take_changes()
+        let changes = self.tasks.take_changes();
+        for (id, _) in &changes {
+            if let Some(live) = self.running.get_mut(id) {
+                live.unstored.clear();
+            }
+        }
+        changes
     }
 
     /// The tasks that are running.

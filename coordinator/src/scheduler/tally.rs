@@ -5,13 +5,21 @@ use std::collections::BTreeMap;
 use sedcoord_proto::attempt::End;
 use sedcoord_proto::{Attempt, Energy, EnergySource, Phase, Rank};
 
-use super::Spans;
+use super::{Scheduler, Spans};
 
 /// The upper ends of the buckets of [`Tally::waits`].
 pub const WAIT_BOUNDS_SECONDS: [u64; 7] = [1, 10, 60, 600, 3600, 6 * 3600, 24 * 3600];
 
 /// Energy by source and phase. Sources are kept apart because their figures cannot be compared.
 pub type Joules = BTreeMap<(EnergySource, Phase), f64>;
+
+/// Whole numbers add up to the same in any order, and a restart changes the order. Fractions do not.
+pub(super) type Femtojoules = BTreeMap<(EnergySource, Phase), u128>;
+
+fn femtojoules(joules: f64) -> u128 {
+    // The cap, far above any true reading, keeps sums of absurd ones from overflowing.
+    (joules.clamp(0.0, 1e13) * 1e15) as u128
+}
 
 /// Totals over the attempts that were started for one sweep.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -20,6 +28,7 @@ pub struct Tally {
     pub joules: Joules,
     /// When any of them was running.
     pub at_work: Spans,
+    femtojoules: Femtojoules,
     /// Attempts.
     pub started: u64,
     /// Those that were not their task's first.
@@ -63,14 +72,16 @@ impl Tally {
         }
         for rank in &attempt.ranks {
             for (phase, joules) in rank.energy.iter().flat_map(Energy::by_phase) {
-                *self.joules.entry((rank.on().source(), phase)).or_default() += joules;
+                let key = (rank.on().source(), phase);
+                *self.joules.entry(key).or_default() += joules;
+                *self.femtojoules.entry(key).or_default() += femtojoules(joules);
             }
         }
     }
 
-    /// Raises `rank`'s totals to the `reported` ones and adds the difference. A report that is repeated or late
-    /// therefore adds nothing.
-    pub(super) fn raise_energy(&mut self, rank: &mut Rank, reported: &Energy) {
+    /// Raises `rank`'s totals to the `reported` ones and adds the difference, to `unstored` too. A report that is
+    /// repeated or late therefore adds nothing.
+    pub(super) fn raise_energy(&mut self, rank: &mut Rank, reported: &Energy, unstored: &mut Femtojoules) {
         let source = rank.on().source();
         let known = rank.energy.get_or_insert_default();
         let is_no_less = |new: &BTreeMap<i32, f64>, old: &BTreeMap<i32, f64>| {
@@ -82,7 +93,25 @@ impl Tally {
         for (phase, joules) in reported.by_phase().filter(|(_, joules)| joules.is_finite()) {
             let known = known.joules.entry(phase.into()).or_default();
             *self.joules.entry((source, phase)).or_default() += (joules - *known).max(0.0);
+            let more = femtojoules(joules).saturating_sub(femtojoules(*known));
+            for sum in [&mut self.femtojoules, &mut *unstored] {
+                *sum.entry((source, phase)).or_default() += more;
+            }
             *known = known.max(joules);
         }
+    }
+}
+
+impl Scheduler {
+    /// The part of the sweep's energy that is in the store, and so to the last bit what a restart would find.
+    pub fn stored_joules(&self, sweep: &str) -> Joules {
+        let mut stored = self.tally(sweep).map(|tally| tally.femtojoules.clone()).unwrap_or_default();
+        let paid_for = self
+            .running()
+            .filter(|(record, _)| record.attempts.last().is_some_and(|last| last.sweep == sweep));
+        for (key, unstored) in paid_for.flat_map(|(_, live)| &live.unstored) {
+            stored.entry(*key).and_modify(|stored| *stored -= unstored);
+        }
+        stored.into_iter().filter(|(_, sum)| *sum > 0).map(|(key, sum)| (key, sum as f64 / 1e15)).collect()
     }
 }

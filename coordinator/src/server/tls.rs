@@ -27,7 +27,9 @@ pub fn create(credentials: &Credentials, hosts: &[String]) -> anyhow::Result<()>
 
     let mut server = parameters("sedcoord coordinator", [hosts, &LOOPBACK.map(String::from)].concat())?;
     server.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-    server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    // As a client's, it lets coordinators into an etcd that trusts the same authority.
+    server.extended_key_usages =
+        vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
     server.use_authority_key_identifier_extension = true;
     let key = KeyPair::generate()?;
     let certificate = server.signed_by(&key, &authority)?;

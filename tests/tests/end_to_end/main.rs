@@ -3,6 +3,7 @@
 mod bad_input;
 mod checkpoints;
 mod cluster;
+mod deploy;
 mod embeddings;
 mod export;
 mod install;

@@ -1,0 +1,5 @@
+# One coordinator, CPU workers, Prometheus and Grafana.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../../base]
+components: [../../components/cpu, ../../../monitoring]
