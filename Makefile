@@ -8,13 +8,21 @@ PREFIX ?= $(HOME)/.local
 # Some shells leave the tilde of PREFIX=~/x as it is.
 DESTINATION = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
 BUNDLE := target/gpu-check.pyz
-LINTERS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/sedcoord/toolchain/linters
+TOOLCHAIN := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/sedcoord/toolchain
+LINTERS := $(TOOLCHAIN)/linters
+PEERS ?= ../shared/peers
+# Runs a script with the Python that has PyTorch.
+TORCH_PYTHON := scripts/with-libtorch sh -c 'exec "$${SEDCOORD_PYTHON:-python3}" -B "$$@"' python
 
 WITH_SERVICES := scripts/with-services
 # Tests with these in their names need a program that only the system's package manager has.
 SYSTEM_TESTS := needs_promtool needs_chromium
 
-.PHONY: build install dist demo test test-system lint gpu-bundle gpu-check
+BENCHMARKS := $(addprefix bench-,network preparation scoring predict scale search)
+
+.PHONY: build install dist demo test test-system lint gpu-bundle gpu-check bench $(BENCHMARKS) examples
+# A benchmark must have the machine to itself.
+.NOTPARALLEL:
 
 build:
 	$(CARGO) build $(FLAGS)
@@ -49,4 +57,30 @@ gpu-bundle: build
 	scripts/with-libtorch scripts/gpu-bundle $(BIN) $(BUNDLE) $(SHARED)
 
 gpu-check: gpu-bundle
-	scripts/with-libtorch sh -c '$${SEDCOORD_PYTHON:-python3} $(BUNDLE)'
+	$(TORCH_PYTHON) $(BUNDLE)
+
+bench: $(BENCHMARKS)
+
+examples: build
+	$(CARGO) build $(FLAGS) --examples
+
+bench-network: build
+	$(TORCH_PYTHON) scripts/bench_network.py $(BIN)/coord-worker $(PEERS) $(ARGS)
+
+bench-preparation: examples
+	$(BIN)/examples/prepare 100
+	$(BIN)/examples/prepare 10
+
+bench-scoring: build
+	python3 -B scripts/bench_score.py $(PEERS)/score.py --coord $(BIN)/coord $(ARGS)
+
+bench-predict: build
+	python3 -B scripts/bench_predict.py $(BIN)/coord
+
+bench-scale: examples
+	$(BIN)/examples/scale $(ARGS)
+	$(WITH_SERVICES) $(BIN)/examples/scale --etcd 3 $(ARGS)
+
+bench-search: examples
+	scripts/venv $(TOOLCHAIN)/optuna optuna==5.1.*
+	$(TOOLCHAIN)/optuna/bin/python -B scripts/bench_search.py $(BIN)/examples/ask_tell --first-seed 1000 --seeds 100 $(ARGS)

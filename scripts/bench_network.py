@@ -52,7 +52,9 @@ class Benchmark:
         command = [self.args.worker, "bench", *arguments, "--json", "--steps", self.args.steps]
         report = run([*command, *self.common]).report
         if self.product_rate is None:
-            self.product_rate = best_product_rate(self.args.device, self.args.threads, "bf16" in report["path"])
+            self.product_rate = best_product_rate(
+                self.args.device, self.args.threads, "bf16" in report["path"]
+            )
             print(f"The device's best matrix product runs at {self.product_rate / 1e9:.0f} GFLOP/s.")
         floor_ms = 2000 * report["macs"] / self.product_rate
         print(
@@ -66,7 +68,9 @@ class Benchmark:
         precision = "bf16" if "bf16" in ours["path"] else "fp32"
         for mode in self.args.modes:
             # A CPU takes many seconds for a stock step.
-            steps = min(self.args.steps, 2) if (mode, self.args.device) == ("stock", "cpu") else self.args.steps
+            steps = (
+                min(self.args.steps, 2) if (mode, self.args.device) == ("stock", "cpu") else self.args.steps
+            )
             options = ["--mode", mode, "--precision", precision, "--steps", steps, *self.common]
             theirs = run([sys.executable, self.args.peers / peer, *arguments, *options]).report
             print(

@@ -50,7 +50,10 @@ def main() -> None:
         for title, count, audio in cases:
             done = run([coord, "predict", model, *audio])
             rate = count * CLIP_SECONDS / done.seconds
-            print(f"{title:<26}{done.seconds:>7.2f} s{rate:>8.0f} times real time{done.peak_mib:>7.0f} MiB", flush=True)
+            print(
+                f"{title:<26}{done.seconds:>7.2f} s{rate:>8.0f} times real time{done.peak_mib:>7.0f} MiB",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -25,7 +25,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [strong, weak, unlabeled, validation, test] =
         [10_000, 1578, 14_412, 2500, 1168].map(|clips: usize| clips.div_ceil(divisor.max(1)));
     let options = SynthOptions { strong, weak, unlabeled, validation, test, ..SynthOptions::default() };
-    let (data, cache, threads) = (folder.path().join("data"), folder.path().join("cache"), rayon::current_num_threads());
+    let (data, cache, threads) =
+        (folder.path().join("data"), folder.path().join("cache"), rayon::current_num_threads());
     let clips = strong + weak + unlabeled + validation + test;
     println!("{clips} clips, {threads} threads");
     timed("synth", clips, || synth(&data, &options, |_, _| ()))?;
