@@ -23,6 +23,7 @@ use stand_in::{Script, Starts};
 const SEEDS: usize = 100;
 const SMALL_SWEEPS: usize = 21;
 const BETWEEN_STATUSES: Duration = Duration::from_millis(500);
+const LONGEST_RESTART: Duration = Duration::from_secs(600);
 
 #[derive(Parser)]
 struct Options {
@@ -149,8 +150,13 @@ async fn measure(options: &Options, site: &Site) -> anyhow::Result<Figures> {
     workers.shutdown().await;
     let restarted = Instant::now();
     let server = site.serve().await?;
-    let stored: serde_json::Value =
-        serde_json::from_slice(&site.coord(&server, "status large --json").await?)?;
+    let stored: serde_json::Value = loop {
+        // A client's own patience may end before a new leader has read this much.
+        match site.coord(&server, "status large --json").await {
+            Err(_) if restarted.elapsed() < LONGEST_RESTART => tokio::time::sleep(BETWEEN_STATUSES).await,
+            printed => break serde_json::from_slice(&printed?)?,
+        }
+    };
     ensure!(stored["sweeps"][0]["jobs"]["succeeded"] == jobs, "results were lost: {stored}");
     Ok(Figures {
         store: options.etcd.map_or("redb".into(), |members| format!("etcd with {members} members")),
