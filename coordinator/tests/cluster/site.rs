@@ -5,15 +5,13 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
-use std::time::{Duration, Instant};
 
 use sedcoord_proto::artifact::CHECKPOINT;
+pub use sedcoord_services::wait_for;
 use serde_json::Value;
 use tempfile::TempDir;
 
 pub const TOKEN: &str = "a-token-for-tests";
-/// Only there so that a broken test ends.
-const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Site(TempDir);
 
@@ -151,17 +149,6 @@ pub fn expect(status: i32, mut command: Command) -> (String, String) {
 
 pub fn expect_json(status: i32, command: Command) -> Value {
     serde_json::from_str(&expect(status, command).0).unwrap()
-}
-
-pub fn wait_for<T>(mut probe: impl FnMut() -> Option<T>) -> T {
-    let began = Instant::now();
-    loop {
-        if let Some(found) = probe() {
-            return found;
-        }
-        assert!(began.elapsed() < PATIENCE, "it never happened");
-        std::thread::sleep(Duration::from_millis(10));
-    }
 }
 
 /// A process that has exited counts as gone even if nobody has collected its status.
