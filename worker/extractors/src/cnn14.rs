@@ -42,7 +42,8 @@ pub struct Checkpoint {
     prefix: String,
     /// Each output, and the block that it is taken from.
     taps: Vec<(Output, usize)>,
-    depth: usize,
+    /// The last block that is needed.
+    pub depth: usize,
     /// The head's classes, if its logits are wanted.
     classes: Option<i64>,
 }

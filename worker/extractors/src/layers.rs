@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use sedcoord_native::frozen::{self, PackedConvolution, PackedLinear, channels_first, channels_last};
+use sedcoord_native::convolution;
+use sedcoord_native::frozen::{
+    self, IntegerLinear, PackedConvolution, PackedLinear, channels_first, channels_last,
+};
 use sedcoord_native::runtime;
 use sedcoord_sweep::Precision;
 use tch::{Device, Kind, Tensor};
@@ -11,7 +14,7 @@ use tch::{Device, Kind, Tensor};
 #[derive(Clone, Copy)]
 pub struct Backend {
     pub device: Device,
-    /// The type of the products' operands. Front ends, norms and AST's running sum are float32.
+    /// The type in which activations are stored. Front ends, norms and AST's running sum are float32.
     pub kind: Kind,
     /// Whether to use packed weights and the fused kernels.
     pub tuned: bool,
@@ -32,6 +35,19 @@ impl Backend {
         self.tuned && self.device == Device::Cpu
     }
 
+    fn in_integers(self) -> bool {
+        self.tuned && runtime::prefers_integers(self.device)
+    }
+
+    /// See [`frozen::plain_attention`].
+    pub fn attend(self, joined: &Tensor, heads: i64, queries: i64) -> Tensor {
+        if self.tuned {
+            frozen::attention(joined, heads, queries, self.in_integers())
+        } else {
+            frozen::plain_attention(joined, heads, queries)
+        }
+    }
+
     fn operand(self, tensor: &Tensor) -> Tensor {
         tensor.to_kind(self.kind).contiguous().to(self.device)
     }
@@ -39,7 +55,11 @@ impl Backend {
 
 impl fmt::Display for Backend {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let kind = if self.kind == Kind::Float { "f32" } else { "bf16" };
+        let kind = match self.kind {
+            _ if self.in_integers() => "i16",
+            Kind::Float => "f32",
+            _ => "bf16",
+        };
         write!(formatter, "{} {kind}", if self.tuned { "tuned" } else { "plain" })
     }
 }
@@ -48,12 +68,15 @@ impl fmt::Display for Backend {
 pub enum Linear {
     Plain { weight: Tensor, bias: Tensor },
     Packed(PackedLinear),
+    Integer(IntegerLinear),
 }
 
 impl Linear {
     pub fn new([weight, bias]: [Tensor; 2], backend: Backend) -> Linear {
         let (weight, bias) = (backend.operand(&weight), backend.operand(&bias));
-        if backend.packs() {
+        if backend.in_integers() {
+            Linear::Integer(IntegerLinear::new(&weight, &bias))
+        } else if backend.packs() {
             Linear::Packed(PackedLinear::new(weight, bias))
         } else {
             Linear::Plain { weight, bias }
@@ -64,6 +87,7 @@ impl Linear {
         match self {
             Linear::Plain { weight, bias } => input.linear(weight, Some(bias)),
             Linear::Packed(layer) => layer.apply(input, false),
+            Linear::Integer(layer) => layer.apply(input, false),
         }
     }
 
@@ -72,6 +96,7 @@ impl Linear {
         match self {
             Linear::Plain { .. } => self.apply(input).gelu_("none"),
             Linear::Packed(layer) => layer.apply(input, true),
+            Linear::Integer(layer) => layer.apply(input, true),
         }
     }
 }
@@ -93,6 +118,16 @@ pub enum Convolution {
         layer: PackedConvolution,
         zeros: Tensor,
     },
+    /// A quarter of the products, for a filter that is small enough.
+    Winograd {
+        weight: Tensor,
+        bias: Tensor,
+    },
+    /// A dense layer on each place's neighbourhood. It adds the bias too.
+    Integer {
+        layer: IntegerLinear,
+        zeros: Tensor,
+    },
     /// cuDNN's product, then one kernel for the rest.
     Fused {
         weight: Tensor,
@@ -104,11 +139,19 @@ impl Convolution {
     /// `weight` is `[out, 3, 3, in]`.
     pub fn new(weight: &Tensor, bias: &Tensor, backend: Backend) -> Convolution {
         let exact = |tensor| backend.exact().operand(tensor);
+        let (outputs, inputs) = (weight.size()[0], weight.size()[3]);
         if !backend.tuned {
             Convolution::Plain { weight: backend.operand(weight), bias: backend.operand(bias) }
-        } else if weight.size()[3] == 1 {
+        } else if inputs == 1 {
             let by_tap = weight.squeeze_dim(3).permute([1, 2, 0]);
             Convolution::Stem { weight: exact(&by_tap), bias: exact(bias), kind: backend.kind }
+        } else if backend.kind == Kind::Float
+            && convolution::is_winograd([outputs, inputs], backend.device, backend.kind)
+        {
+            Convolution::Winograd { weight: exact(weight), bias: exact(bias) }
+        } else if backend.in_integers() {
+            let layer = IntegerLinear::new(&exact(weight).flatten(1, 3), &exact(bias));
+            Convolution::Integer { layer, zeros: bias.zeros_like() }
         } else if backend.packs() {
             let layer = PackedConvolution::new(&backend.operand(weight), backend.operand(bias));
             Convolution::Packed { layer, zeros: bias.zeros_like() }
@@ -134,6 +177,19 @@ impl Convolution {
             }
             Convolution::Packed { layer, .. } if pool == 1 => layer.apply(input),
             Convolution::Packed { layer, zeros } => frozen::rectify(&layer.apply(input), zeros, pool),
+            Convolution::Winograd { weight, bias } => frozen::rectify(
+                &convolution::Convolution::new(input, &channels_first(weight)).output(),
+                bias,
+                pool,
+            ),
+            Convolution::Integer { layer, zeros } => {
+                let squares = input.constant_pad_nd([0, 0, 1, 1, 1, 1]).unfold(1, 3, 1).unfold(2, 3, 1);
+                frozen::rectify(
+                    &layer.apply(&squares.permute([0, 1, 2, 4, 5, 3]).flatten(3, 5), false),
+                    zeros,
+                    pool,
+                )
+            }
             Convolution::Fused { weight, bias } => {
                 frozen::rectify(&channels_last(&convolve(weight, None)), bias, pool)
             }

@@ -139,9 +139,13 @@ impl Request {
         self.load_on(backend)
     }
 
-    /// The first two layers use every kernel that the later ones do.
+    /// The first few layers use every kernel that the later ones do.
     fn agrees_with_plain(&self, backend: Backend) -> Result<bool> {
-        let tap = Tap { layer: Some(self.tap.layer.map_or(2, |layer| layer.min(2))), ..Tap::default() };
+        let (few, depth) = match self.kind {
+            ExtractorKind::Panns => (4, cnn14::Checkpoint::open(self)?.depth),
+            _ => (2, self.tap.layer.unwrap_or(usize::MAX)),
+        };
+        let tap = Tap { layer: Some(depth.min(few)), ..Tap::default() };
         let shallow = Request { tap, outputs: vec![Output::Frames], ..self.clone() };
         let chirp =
             (Tensor::arange(16_000, (Kind::Float, Device::Cpu)).square() * 9e-5).sin().unsqueeze(0) * 0.3;

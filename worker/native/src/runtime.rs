@@ -33,6 +33,15 @@ fn cpu_has_bf16() -> bool {
     false
 }
 
+/// Whether a frozen network's products are quickest on `device` in 16-bit integers. AVX-512 is as quick in floats.
+pub fn prefers_integers(device: Device) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512f") {
+        return false;
+    }
+    device == Device::Cpu && crate::cpu::integer::is_supported()
+}
+
 /// Whether our CPU kernels' float32 products should replace a library's. Only matrix units are out of their reach.
 pub(crate) fn prefers_own_products(device: Device, kind: Kind) -> bool {
     device == Device::Cpu && !(kind == Kind::BFloat16 && cpu_has_matrix_units())

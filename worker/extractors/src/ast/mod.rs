@@ -3,7 +3,6 @@
 mod checkpoint;
 
 pub use checkpoint::Checkpoint;
-use sedcoord_native::frozen;
 use tch::{Kind, Tensor};
 
 use crate::front_end::{HOP, Kaldi};
@@ -80,7 +79,7 @@ impl Checkpoint {
             Ok(Layer {
                 before: before?,
                 query_key_value: Linear::new(joined, backend),
-                attention: if backend.tuned { frozen::attention } else { frozen::plain_attention },
+                backend,
                 project: project?,
                 between: between?,
                 widen: widen?,
@@ -111,7 +110,7 @@ impl Checkpoint {
 struct Layer {
     before: Norm,
     query_key_value: Linear,
-    attention: fn(&Tensor, i64, i64) -> Tensor,
+    backend: Backend,
     project: Linear,
     between: Norm,
     widen: Linear,
@@ -124,7 +123,7 @@ impl Layer {
     /// The tokens are `sum + branch`, coming in and going out: the addition waits for the norm that reads its result.
     fn apply(&self, (mut sum, branch): (Tensor, Tensor)) -> (Tensor, Tensor) {
         let joined = self.query_key_value.apply(&self.before.add_and_apply(&mut sum, &branch));
-        let attended = self.project.apply(&(self.attention)(&joined, HEADS, self.queries));
+        let attended = self.project.apply(&self.backend.attend(&joined, HEADS, self.queries));
         let mut sum = sum.narrow(1, 0, self.queries).contiguous();
         let hidden = self.widen.apply_gelu(&self.between.add_and_apply(&mut sum, &attended));
         (sum, self.narrow.apply(&hidden))

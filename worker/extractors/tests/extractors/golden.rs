@@ -27,7 +27,7 @@ fn clips() -> Tensor {
     Tensor::stack(&[0, 1].map(clip), 0)
 }
 
-/// Float32 must meet each tolerance on every element. Bfloat16 is held to its own rounding.
+/// Float32 must meet each tolerance on every element. A reduced precision is held to its own rounding.
 fn compare(file: &str, request: &Request, named: impl Fn(&[Tensor]) -> Vec<(&'static str, Tensor, f64)>) {
     let golden = Tensor::read_safetensors(folder().join(format!("{file}.safetensors"))).unwrap();
     let golden: HashMap<String, Tensor> = golden.into_iter().collect();
@@ -38,7 +38,7 @@ fn compare(file: &str, request: &Request, named: impl Fn(&[Tensor]) -> Vec<(&'st
             let (path, relative) = (model.path(), distance(&actual, &golden[name]));
             let largest = (actual.to(Device::Cpu) - &golden[name]).abs().max().double_value(&[]);
             println!("{file} {name}, {path}: largest difference {largest:.1e}, relative {relative:.1e}");
-            assert!(if path.ends_with("bf16") { relative <= rounding(path) } else { largest <= tolerance });
+            assert!(if path.ends_with("f32") { largest <= tolerance } else { relative <= rounding(path) });
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The fused kernels against libtorch's operations. On a CPU their bfloat16 forms need no special instructions.
 
 use sedcoord_native::frozen::{self, channels_first, channels_last};
+use sedcoord_native::runtime;
 use tch::{Kind, Tensor};
 
 use crate::weights::filled;
@@ -58,6 +59,28 @@ fn attention_agrees_for_any_count_of_tokens_and_queries() {
         let joined = (input("joined", &[2, tokens, 3 * 3 * 32]) * 4.0).to_kind(kind);
         let expected =
             frozen::plain_attention(&joined.to_kind(Kind::Double), 3, queries).to_kind(Kind::Float);
-        assert!(distance(&frozen::attention(&joined, 3, queries), &expected) < limit, "{tokens} tokens");
+        assert!(
+            distance(&frozen::attention(&joined, 3, queries, false), &expected) < limit,
+            "{tokens} tokens"
+        );
+        if runtime::prefers_integers(device()) && kind == Kind::Float {
+            assert!(
+                distance(&frozen::attention(&joined, 3, queries, true), &expected) < 1e-3,
+                "{tokens} tokens"
+            );
+        }
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn an_integer_layer_agrees_for_any_count_of_rows() {
+    let (weight, bias) = (filled("input.weight", &[48, 96]), filled("input.bias", &[48]));
+    let layer = frozen::IntegerLinear::new(&weight, &bias);
+    for rows in [1, 4, 11, 121, 487] {
+        let tokens = filled("input.tokens", &[1, rows, 96]);
+        let expected = tokens.linear(&weight, Some(&bias));
+        assert!(distance(&layer.apply(&tokens, false), &expected) < 2e-4, "{rows} rows");
+        assert!(distance(&layer.apply(&tokens, true), &expected.gelu("none")) < 2e-4, "{rows} rows");
     }
 }

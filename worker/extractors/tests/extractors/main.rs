@@ -49,7 +49,11 @@ fn distance(actual: &Tensor, expected: &Tensor) -> f64 {
 
 /// The most that the rounding of a model's path may move an embedding, as a [`distance`].
 fn rounding(path: &str) -> f64 {
-    if path.ends_with("bf16") { 0.02 } else { 2e-5 }
+    match path.rsplit(' ').next() {
+        Some("bf16") => 0.02,
+        Some("i16") => 2e-3,
+        _ => 2e-5,
+    }
 }
 
 #[track_caller]

@@ -1,10 +1,11 @@
-//! Softmax attention in float32 arithmetic, for a block of queries at a time, so that their scores stay in cache.
+//! Softmax attention, for a block of queries at a time, so that their scores stay in cache.
 
+use super::integer::Columns;
 use super::lanes::{LANES, Stored, exp2, groups_mut, lanes, vectorised};
 use super::product::{Left, set_product};
-use super::{Shared, for_each, view_mut};
+use super::{Shared, for_each, padded_matrix, view_mut};
 
-const BLOCK_QUERIES: usize = 48;
+const BLOCK_QUERIES: usize = 60;
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -15,11 +16,38 @@ pub struct Shape {
     pub heads: usize,
     /// Of one head; a multiple of [`LANES`].
     pub width: usize,
+    /// Whether queries meet keys as integers. The weights never do: many small ones would all round to zero.
+    pub in_integers: bool,
+}
+
+/// One head's keys, with zeros up to a whole group of tokens.
+enum Keys {
+    /// `[width, tokens]`.
+    Float(Vec<f32>),
+    Integer(Columns),
+}
+
+impl Keys {
+    /// From `[tokens, width]`.
+    fn new(keys: &[f32], Shape { tokens, width, in_integers, .. }: Shape) -> Keys {
+        if in_integers {
+            return Keys::Integer(Columns::new(keys, width));
+        }
+        let size = [width, tokens.next_multiple_of(LANES)];
+        Keys::Float(padded_matrix(size, [width, tokens], |channel, token| keys[token * width + channel]))
+    }
+
+    fn score(&self, queries: &[f32], width: usize, scores: &mut [f32]) {
+        match self {
+            Keys::Float(keys) => set_product(scores, Left::by_rows(queries, width), keys, keys.len() / width),
+            Keys::Integer(keys) => keys.multiply(queries, scores, |_, scores| scores),
+        }
+    }
 }
 
 /// From `[rows, tokens, (query, key, value), heads, width]` to `[rows, queries, heads, width]`.
 pub fn attend<T: Stored>(shape: Shape, joined: &[T], output: &mut [T]) {
-    let Shape { rows, tokens, queries, heads, width } = shape;
+    let Shape { rows, tokens, queries, heads, width, .. } = shape;
     assert_eq!(output.len(), rows * queries * heads * width);
     let (output, padded) = (output.as_mut_ptr(), tokens.next_multiple_of(LANES));
     let output = Shared(&output);
@@ -31,11 +59,12 @@ pub fn attend<T: Stored>(shape: Shape, joined: &[T], output: &mut [T]) {
             let start = (((row * tokens + token) * 3 + part) * heads + head) * width;
             joined[start..][..width].iter().map(|value| value.widen())
         };
-        let (mut keys, mut values) = (vec![0.0; width * padded], Vec::with_capacity(padded * width));
+        let (mut keys, mut values) = (Vec::with_capacity(tokens * width), Vec::with_capacity(tokens * width));
         for token in 0..tokens {
-            vector(token, 1).enumerate().for_each(|(channel, key)| keys[channel * padded + token] = key);
+            keys.extend(vector(token, 1));
             values.extend(vector(token, 2));
         }
+        let keys = Keys::new(&keys, shape);
         let (mut block, mut scores, mut attended) =
             (Vec::new(), vec![0.0; BLOCK_QUERIES * padded], vec![0.0; BLOCK_QUERIES * width]);
         for first in (0..queries).step_by(BLOCK_QUERIES) {
@@ -44,7 +73,7 @@ pub fn attend<T: Stored>(shape: Shape, joined: &[T], output: &mut [T]) {
             block.clear();
             (first..first + count)
                 .for_each(|token| block.extend(vector(token, 0).map(|query| query * scale)));
-            set_product(scores, Left::by_rows(&block, width), &keys, padded);
+            keys.score(&block, width, scores);
             let mut totals = [0.0; BLOCK_QUERIES];
             for (total, scores) in totals.iter_mut().zip(scores.chunks_mut(padded)) {
                 scores[tokens..].fill(f32::NEG_INFINITY);

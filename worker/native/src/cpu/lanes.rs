@@ -105,9 +105,35 @@ pub fn tanh(x: f32) -> f32 {
     sigmoid(2.0 * x).mul_add(2.0, -1.0)
 }
 
+/// `x Φ(x)`, by formula 7.1.26 of Abramowitz and Stegun, which gives Φ to within 1e-7. NaN stays NaN.
+#[inline(always)]
+pub fn gelu(mut values: Lanes) -> Lanes {
+    use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+    const SERIES: [f32; 5] = [1.061_405_4, -1.453_152, 1.421_413_8, -0.284_496_72, 0.254_829_6];
+    let [a, b, c, d, e] = SERIES;
+    for x in &mut values {
+        let t = 1.0 / x.abs().mul_add(0.327_591_1 * FRAC_1_SQRT_2, 1.0);
+        let series = a.mul_add(t, b).mul_add(t, c).mul_add(t, d).mul_add(t, e) * t;
+        let tail = 0.5 * series * exp2(*x * *x * (-0.5 * LOG2_E));
+        *x *= if *x > 0.0 { 1.0 - tail } else { tail };
+    }
+    values
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn gelu_is_close_everywhere_and_keeps_nan() {
+        let inputs = tch::Tensor::linspace(-40.0, 40.0, 64_000, tch::kind::FLOAT_CPU);
+        let exact = inputs.to_kind(tch::Kind::Double).gelu("none").to_kind(tch::Kind::Float);
+        let ours = groups(crate::elements(&inputs)).iter().flat_map(|group| gelu(*group));
+        for (ours, exact) in ours.zip(crate::elements::<f32>(&exact)) {
+            assert!((ours - exact).abs() < 1e-6 * exact.max(1.0), "{ours} for {exact}");
+        }
+        assert!(gelu([f32::NAN; LANES])[0].is_nan());
+    }
 
     #[test]
     fn sigmoid_is_close_everywhere_and_keeps_nan() {

@@ -5,7 +5,8 @@
 pub mod attention;
 pub mod frozen;
 pub mod gate;
-mod lanes;
+pub mod integer;
+pub mod lanes;
 mod norm;
 mod product;
 pub mod recurrence;

@@ -17,12 +17,13 @@ pub fn plain_attention(joined: &Tensor, heads: i64, queries: i64) -> Tensor {
 }
 
 /// As [`plain_attention`], but by our own kernel on a CPU without matrix units, where libtorch's goes through MKL.
-pub fn attention(joined: &Tensor, heads: i64, queries: i64) -> Tensor {
-    fn run<T: Stored + Element>(joined: &Tensor, sizes: [i64; 5]) -> Tensor {
+/// `in_integers` rounds queries and keys as [`super::IntegerLinear`] rounds its operands.
+pub fn attention(joined: &Tensor, heads: i64, queries: i64, in_integers: bool) -> Tensor {
+    fn run<T: Stored + Element>(joined: &Tensor, sizes: [i64; 5], in_integers: bool) -> Tensor {
         let [rows, _, queries, heads, width] = sizes;
         let mut output = Tensor::empty([rows, queries, heads * width], (T::KIND, Device::Cpu));
         let [rows, tokens, queries, heads, width] = sizes.map(|size| size as usize);
-        let shape = attention::Shape { rows, tokens, queries, heads, width };
+        let shape = attention::Shape { rows, tokens, queries, heads, width, in_integers };
         attention::attend::<T>(shape, elements(joined), elements_mut(&mut output));
         output
     }
@@ -32,5 +33,5 @@ pub fn attention(joined: &Tensor, heads: i64, queries: i64) -> Tensor {
         return plain_attention(joined, heads, queries);
     }
     let run = if joined.kind() == Kind::BFloat16 { run::<bf16> } else { run::<f32> };
-    run(&joined.contiguous(), [rows, tokens, queries, heads, width])
+    run(&joined.contiguous(), [rows, tokens, queries, heads, width], in_integers)
 }

@@ -2,11 +2,13 @@
 
 mod attention;
 mod fused;
+mod integer;
 mod packed;
 
 pub use attention::{attention, plain_attention};
 pub(crate) use fused::{Image, Tokens};
 pub use fused::{add_and_norm, rectify, stem};
+pub use integer::IntegerLinear;
 pub use packed::{PackedConvolution, PackedLinear};
 use tch::Tensor;
 
