@@ -18,8 +18,10 @@ type Cost = [f64; 2];
 /// One finished job.
 #[derive(Clone, Copy)]
 struct Sample {
-    /// Of training and validation, for each unit of [`length`].
+    /// Of training, for each unit of [`length`].
     rate: Cost,
+    /// Of one validation.
+    validation: Cost,
     /// Of starting, and of its tests.
     fixed: Cost,
     meter: Cost,
@@ -57,8 +59,9 @@ impl Cluster {
                         (&sweep.trials()[index].settings, stands_for * sweep.seeds.len() as f64);
                     let meters = f64::from(metered.insert(settings.reads(TaskKind::Meter)));
                     for (unit, total) in total.iter_mut().enumerate() {
-                        *total += jobs * (sample.rate[unit] * length(settings) + sample.fixed[unit])
-                            + meters * sample.meter[unit];
+                        let training = sample.rate[unit] * length(settings)
+                            + sample.validation[unit] * validations(settings);
+                        *total += jobs * (training + sample.fixed[unit]) + meters * sample.meter[unit];
                     }
                     trials += stands_for;
                 }
@@ -85,6 +88,10 @@ fn kind_of_step(settings: &Settings) -> String {
 
 fn length(settings: &Settings) -> f64 {
     f64::from(settings.train.epochs) * f64::from(settings.train.steps_per_epoch.unwrap_or(1))
+}
+
+fn validations(settings: &Settings) -> f64 {
+    settings.train.epochs.div_ceil(settings.train.validate_every).into()
 }
 
 /// With its device's model and energy source. `None` unless it ran in one attempt, and on that model alone.
@@ -115,7 +122,8 @@ fn sample(job: &Job, settings: &Settings, tasks: &Tasks) -> Option<((String, Str
     let whole = |id: &str| cost(&*tasks.get(id)?, &[Phase::Start, Phase::Infer, Phase::Score, Phase::Meter]);
     let parts = [&ids.train].into_iter().chain(&ids.evaluations).filter_map(|id| whole(id));
     let sample = Sample {
-        rate: cost(&train, &[Phase::Train, Phase::Validate])?.map(|cost| cost / length(settings)),
+        rate: cost(&train, &[Phase::Train])?.map(|cost| cost / length(settings)),
+        validation: cost(&train, &[Phase::Validate])?.map(|cost| cost / validations(settings)),
         fixed: parts.fold([0.0; 2], |sum, part| [sum[0] + part[0], sum[1] + part[1]]),
         meter: whole(&ids.meter).unwrap_or_default(),
     };
@@ -135,6 +143,7 @@ fn typical(samples: &[Sample]) -> Sample {
     };
     Sample {
         rate: median(|sample| sample.rate),
+        validation: median(|sample| sample.validation),
         fixed: median(|sample| sample.fixed),
         meter: median(|sample| sample.meter),
     }

@@ -214,7 +214,10 @@ impl Lab {
                 let more = self.more_test_digests.iter().map(|(name, digest)| (name.clone(), set(digest)));
                 let tests = more.chain([("dev_test".into(), set("dev"))]).collect();
                 let found = InspectResult {
-                    training_digest: self.training_digest.clone(),
+                    training_digest: format!(
+                        "{} {}",
+                        self.training_digest, settings.data.weak_validation_share
+                    ),
                     weights_digest: self.weights_digest.clone(),
                     tests,
                     ..Default::default()

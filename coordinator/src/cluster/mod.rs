@@ -62,7 +62,10 @@ impl Cluster {
             sweep_json: serde_json::to_string(&sweep).expect("a sweep is plain data"),
             submission: self.submissions,
             numerics_version: NUMERICS_VERSION,
-            meter_round: earlier.map_or(0, |earlier| earlier.meter_round),
+            meter_round: self
+                .plans
+                .get(&name)
+                .map_or(0, |plan| plan.next_meter_round(self.scheduler.tasks())),
             owner: earlier.map_or(&caller.user, |earlier| &earlier.owner).clone(),
             revision: earlier.map_or(1, |earlier| earlier.revision + u32::from(earlier.outlook.is_some())),
             outlook: None,

@@ -93,7 +93,7 @@ impl Plan {
         let theirs: BTreeSet<TaskId> = theirs.filter(|id| self.watched.contains_key(*id)).cloned().collect();
         for id in theirs {
             let watch = self.watched.get_mut(&id).expect("it is watched");
-            watch.jobs.retain(|job| self.jobs[*job as usize].stopped.is_none());
+            watch.jobs.retain(|job| self.jobs[*job as usize].needs(watch.role));
             if watch.jobs.is_empty() {
                 self.watched.remove(&id);
                 self.failed.remove(&id);

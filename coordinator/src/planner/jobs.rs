@@ -4,7 +4,7 @@ use sedcoord_proto::InspectResult;
 use sedcoord_proto::stop::Reason;
 use sedcoord_sweep::Trial;
 
-use super::Plan;
+use super::{Plan, Role};
 use crate::scheduler::TaskId;
 use crate::status::State;
 
@@ -23,6 +23,13 @@ pub struct Job {
     pub stopped: Option<Reason>,
     /// What training reached on validation data. A stopped job has none.
     pub objective: Option<f64>,
+}
+
+impl Job {
+    /// A pruned job is still inspected, since only its tasks' identities lead to its curve and its energy.
+    pub(super) fn needs(&self, role: Role) -> bool {
+        self.stopped.is_none_or(|reason| (reason, role) == (Reason::Pruned, Role::Inspect))
+    }
 }
 
 /// The identities of the tasks that make up a job.

@@ -1,10 +1,11 @@
 //! Takes jobs from task to task, and keeps their states.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use sedcoord_proto::stop::Reason;
 use sedcoord_proto::task_record::State as TaskState;
-use sedcoord_proto::{Outlook, TaskRecord};
+use sedcoord_proto::{MeterResult, Outlook, TaskRecord};
 
 use super::{Job, JobTasks, Plan, Role, Watch};
 use crate::scheduler::{Scheduler, TaskId, Tasks};
@@ -33,7 +34,20 @@ fn device_millis(record: &TaskRecord) -> u64 {
         .sum()
 }
 
+/// Such a reading is taken again by the next submission: the device may have a working meter by then, and be free
+/// of other processes.
+fn is_spoilt(reading: &MeterResult) -> bool {
+    reading.disturbed || reading.joules_per_clip.is_none()
+}
+
 impl Plan {
+    /// The round of metering for the next submission, whose own inspection does not see the trials that TPE added.
+    pub fn next_meter_round(&self, tasks: &Tasks) -> u32 {
+        let meters: HashSet<_> = self.jobs.iter().flat_map(|job| &job.tasks).map(|ids| &ids.meter).collect();
+        let mut records = meters.into_iter().filter_map(|id| tasks.get(id));
+        self.record().meter_round + u32::from(records.any(|record| record.metered().is_some_and(is_spoilt)))
+    }
+
     /// Asks for the first tasks that have no result yet. A restored plan thus goes straight to where it was.
     pub fn begin(&mut self, scheduler: &Scheduler) {
         self.start_order().into_iter().for_each(|trial| self.begin_trial(trial, scheduler.tasks()));
@@ -136,10 +150,9 @@ impl Plan {
         let meters =
             inspected.filter_map(|(trial, ids)| Some(self.meter_id(trial, self.found.get(&ids.inspection)?)));
         let readings: Vec<_> = meters.map(|id| tasks.get(&id)?.metered().cloned()).collect();
-        // The device may have a working meter by now, and be free of other processes.
-        let is_spoilt =
-            readings.iter().flatten().any(|reading| reading.disturbed || reading.joules_per_clip.is_none());
-        if is_spoilt || readings.contains(&None) && scheduler.is_stranded(&self.meter_terms.needs) {
+        if readings.iter().flatten().any(is_spoilt)
+            || readings.contains(&None) && scheduler.is_stranded(&self.meter_terms.needs)
+        {
             self.submission.record.meter_round += 1;
             self.set_sweep_terms();
         }
@@ -169,7 +182,7 @@ impl Plan {
 
     fn ask(&mut self, id: &TaskId, role: Role, job: usize, tasks: &Tasks) {
         let state = tasks.state(id);
-        if state == TaskState::Succeeded || self.jobs[job].stopped.is_some() {
+        if state == TaskState::Succeeded || !self.jobs[job].needs(role) {
             return;
         }
         match self.watched.get_mut(id) {

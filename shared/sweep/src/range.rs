@@ -99,10 +99,12 @@ impl Range {
     }
 }
 
-/// Asks the setting's own type, by offering it a fraction.
+/// Asks the setting's own type, by offering it a fraction and a whole number.
 fn takes_whole_numbers(key: &Key, range: &Value) -> Result<bool, Fault> {
-    let table = document::nest(key, &document::literal("0.5", range.span()));
-    keys::check_settings(&table)?;
-    let read = Settings::deserialize(Spanned::new(0..0, table).into_deserializer());
-    Ok(read.is_err_and(|error| error.span() == Some(range.span())))
+    let [fraction, whole] =
+        ["0.5", "1"].map(|number| document::nest(key, &document::literal(number, range.span())));
+    keys::check_settings(&fraction)?;
+    // A setting on its own may be refused either way, for lack of another in its table.
+    let refusal = |table| Settings::deserialize(Spanned::new(0..0, table).into_deserializer()).err();
+    Ok(refusal(fraction).map(|error| error.to_string()) != refusal(whole).map(|error| error.to_string()))
 }

@@ -36,6 +36,13 @@ fn a_range_gives_whole_numbers_only_where_the_setting_needs_them() {
 }
 
 #[test]
+fn one_classs_median_can_have_a_range() {
+    let sweep = parse(&format!("{RANDOM}\nspace.'postprocess.median.Dog' = {{ uniform = [1, 4] }}")).unwrap();
+    let widths = values(&sweep, "postprocess.median.Dog").into_iter().map(|width| width.as_u64().unwrap());
+    assert_eq!(BTreeSet::from_iter(widths), [1, 2, 3, 4].into());
+}
+
+#[test]
 fn a_grid_can_step_through_a_range() {
     let sweep = parse("space.'model.dropout' = { uniform = [0, 0.3], step = 0.1 }").unwrap();
     assert_eq!(json!(values(&sweep, "model.dropout")), json!([0.0, 0.1, 0.2, 0.3]));

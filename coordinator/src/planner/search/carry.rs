@@ -28,31 +28,33 @@ impl Plan {
             }
         }
 
-        // A grid that has grown numbers its trials differently.
-        let name = |plan: &Plan, index: usize| {
-            let trial = &plan.sweep.trials()[index];
-            (trial.variant.clone(), trial.settings.reads(TaskKind::Train), plan.rung_epochs(index))
-        };
-        let pruned = earlier.steering.trials.iter().enumerate();
-        let pruned = pruned.filter_map(|(index, trial)| Some((trial.pruned_with.as_ref()?, index)));
-        let pruned: HashMap<_, _> =
-            pruned.map(|(scores, index)| (name(earlier, index), (scores, index))).collect();
-        if pruned.is_empty() || self.sweep.search.reduction != earlier.sweep.search.reduction {
-            return;
+        if self.sweep.search.reduction == earlier.sweep.search.reduction {
+            self.prune_as(earlier, scheduler);
         }
-        for index in 0..self.trials.len() {
-            let Some(&(scores, before)) = pruned.get(&name(self, index)) else { continue };
-            // One that waits for an inspection of its own goes by its variant's first trial.
-            let first = |plan: &Plan, index: usize| {
-                plan.steering.variants[plan.steering.trials[index].variant].trials[0]
-            };
-            let (own, theirs) = match self.training(index).2 {
-                Some(_) => (index, before),
-                None => (first(self, index), first(earlier, before)),
-            };
-            if self.training(own) == earlier.training(theirs) {
-                self.stop_trial(index, scores.clone(), scheduler);
+    }
+
+    fn prune_as(&mut self, earlier: &Plan, scheduler: &Scheduler) {
+        let race =
+            |plan: &Plan, index: usize| (plan.sweep.trials()[index].variant.clone(), plan.rung_epochs(index));
+        let (mut by_training, mut by_number) = (HashMap::new(), HashMap::new());
+        for (index, trial) in earlier.steering.trials.iter().enumerate() {
+            if let Some(scores) = &trial.pruned_with {
+                by_training.insert((race(earlier, index), earlier.training(index)), scores.clone());
+                by_number
+                    .insert((race(earlier, index), earlier.sweep.trials()[index].number), scores.clone());
             }
+        }
+        // A grid that has grown numbers its trials differently. Only one that was just taken over from TPE, with
+        // its number, can still lack its inspection.
+        let scores = |index: usize| match self.training(index) {
+            (.., None) => by_number.get(&(race(self, index), self.sweep.trials()[index].number)),
+            training => by_training.get(&(race(self, index), training)),
+        };
+        let trials = (0..self.trials.len()).filter(|_| !by_number.is_empty());
+        for (index, scores) in
+            Vec::from_iter(trials.filter_map(|index| Some((index, scores(index)?.clone()))))
+        {
+            self.stop_trial(index, scores, scheduler);
         }
     }
 

@@ -127,8 +127,9 @@ impl Plan {
     /// Variants that are to be stopped early, but whose trials end before any rung.
     pub fn rungless_variants(&self) -> impl Iterator<Item = &str> {
         let variants = self.sweep.variants().iter().filter(|_| self.sweep.search.stops_early());
+        let is_rungless = |trial| self.rung_epochs(trial).is_empty();
         variants
-            .filter(|variant| variant.most_trials > 1 && variant.rungs.is_empty())
+            .filter(move |variant| variant.most_trials > 1 && variant.first_trials.clone().all(is_rungless))
             .map(|variant| &*variant.name)
     }
 
@@ -172,7 +173,7 @@ impl Plan {
             } else {
                 race.training.remove(&trial);
             }
-            if (&now.scores, now.rungs_judged) != (&before.scores, before.rungs_judged) {
+            if (&now.scores, now.can_be_pruned) != (&before.scores, before.can_be_pruned) {
                 race.ladder.update(trial, &before.scores, &now.scores);
                 moved.insert(*variant);
                 // The curves that a decision rests on are stored with it.
@@ -189,8 +190,21 @@ impl Plan {
             race.training.iter().map(|&trial| (trial, self.steering.trials[trial].standing.judged_on()));
         let behind = judged.filter(|(trial, scores)| race.ladder.is_behind(*trial, scores));
         for (trial, scores) in Vec::from_iter(behind.map(|(trial, scores)| (trial, scores.to_vec()))) {
-            self.stop_trial(trial, scores, scheduler);
+            if self.has_live_rival(trial, &scores) {
+                self.stop_trial(trial, scores, scheduler);
+            }
         }
+    }
+
+    /// Whether a trial that is not pruned has done as well, or got further. A leader's later seeds can put it
+    /// behind those that were pruned for it, and one of them all must finish.
+    fn has_live_rival(&self, trial: usize, scores: &[f64]) -> bool {
+        let Steering { variants, trials, .. } = &self.steering;
+        let rivals = variants[trials[trial].variant].trials.iter().filter(|rival| **rival != trial);
+        rivals.map(|rival| &trials[*rival]).filter(|rival| rival.pruned_with.is_none()).any(|rival| {
+            let theirs = &rival.standing.scores;
+            (theirs.len(), theirs.last()) >= (scores.len(), scores.last())
+        })
     }
 
     fn stop_trial(&mut self, trial: usize, rung_scores: Vec<f64>, scheduler: &Scheduler) {
@@ -244,11 +258,10 @@ impl Plan {
     /// Jobs that have trained are still tested and metered, or their training would be for nothing.
     fn stop_training(&mut self, budget: &str, scheduler: &Scheduler) {
         let trials = self.steering.variants.iter().flat_map(|race| &race.training);
+        // One that waits for its inspection may turn out to have trained already.
         let has_training_left = |job: &usize| {
-            matches!(
-                self.training_state(&self.jobs[*job], scheduler.tasks()),
-                Some(TaskState::Waiting | TaskState::Running)
-            )
+            let state = self.training_state(&self.jobs[*job], scheduler.tasks());
+            self.jobs[*job].tasks.is_some() && matches!(state, Some(TaskState::Waiting | TaskState::Running))
         };
         let jobs = trials.flat_map(|trial| self.job_range(*trial)).filter(has_training_left);
         let jobs = Vec::from_iter(jobs.map(|job| job as u32));

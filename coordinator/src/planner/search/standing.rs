@@ -10,11 +10,10 @@ use crate::scheduler::Tasks;
 #[derive(Debug, Clone)]
 pub(super) struct Standing {
     pub outcome: Outcome,
-    /// At each rung, the mean over the seeds that have reached it.
+    /// At each rung, the mean over the seeds that have reached it. Until one has trained, that is all under way.
     pub scores: Vec<f64>,
-    /// The rungs that all of its seeds under way have reached. 0 once a seed has trained, since a trial is pruned
-    /// whole or not at all.
-    pub rungs_judged: usize,
+    /// Not once a seed has trained, since a trial is pruned whole or not at all.
+    pub can_be_pruned: bool,
     /// One of its jobs waits for a device.
     pub waits: bool,
     /// Those that it is training on.
@@ -23,13 +22,13 @@ pub(super) struct Standing {
 
 impl Default for Standing {
     fn default() -> Self {
-        Self { outcome: Outcome::Unknown, scores: Vec::new(), rungs_judged: 0, waits: false, devices: 0 }
+        Self { outcome: Outcome::Unknown, scores: Vec::new(), can_be_pruned: false, waits: false, devices: 0 }
     }
 }
 
 impl Standing {
     pub fn judged_on(&self) -> &[f64] {
-        &self.scores[..self.rungs_judged]
+        if self.can_be_pruned { &self.scores } else { &[] }
     }
 }
 
@@ -70,14 +69,11 @@ impl Plan {
             .zip(&states)
             .filter(|(scores, state)| !scores.is_empty() || **state == Some(TaskState::Running));
         let objective = mean(jobs.iter().filter_map(|job| job.objective)).filter(|_| trained == jobs.len());
+        let reached_by_all = under_way.map(|(scores, _)| scores.len()).min().filter(|_| trained == 0);
         Standing {
             outcome: objective.map_or(Outcome::Running, Outcome::Finished),
-            scores: (0..epochs.len()).map_while(at_rung).collect(),
-            rungs_judged: under_way
-                .map(|(scores, _)| scores.len())
-                .min()
-                .filter(|_| trained == 0)
-                .unwrap_or(0),
+            scores: (0..reached_by_all.unwrap_or(epochs.len())).map_while(at_rung).collect(),
+            can_be_pruned: trained == 0,
             ..standing
         }
     }
