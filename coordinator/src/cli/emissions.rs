@@ -55,8 +55,9 @@ pub(super) fn render(results: &Results) -> anyhow::Result<String> {
         rows(results, job)?.into_iter().try_for_each(|row| writer.serialize(row))?;
     }
     for (source, &joules) in &results.extraction_joules {
-        let (phase, source) = ("extract".into(), source.clone());
-        let part = PhaseEnergy { phase, source, joules: Some(joules), ..PhaseEnergy::default() };
+        let (phase, fault, source) =
+            ("extract".into(), results.extraction_caveats.get(source).cloned(), source.clone());
+        let part = PhaseEnergy { phase, source, fault, joules: Some(joules), ..PhaseEnergy::default() };
         writer.serialize(Row { cpu_model: None, ..Row::untimed(results, &results.name, &part)? })?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?.trim_end().into())
@@ -91,6 +92,8 @@ fn single_network_inference(job: &JobResults) -> impl Iterator<Item = PhaseEnerg
         gpu: inference.source == "nvml",
         devices: 1,
         joules: test.inference_joules,
+        fault: (test.inference_joules.is_none() && !inference.disturbed)
+            .then(|| "the meter gave no reading".into()),
         disturbed: inference.disturbed,
         ..PhaseEnergy::default()
     })
@@ -142,9 +145,31 @@ impl Row {
 #[cfg(test)]
 mod tests {
     use sedcoord_proto::device::Kind::Cpu;
+    use sedcoord_proto::failure::Kind;
+    use sedcoord_proto::{Energy, Phase};
 
     use super::*;
-    use crate::testing::Lab;
+    use crate::testing::{Lab, energy, failure};
+
+    #[test]
+    fn a_doubtful_extraction_is_no_figure() {
+        let endings =
+            [(false, false, ",1.0,"), (true, false, "a meter failed"), (false, true, "another process")];
+        for (incomplete, disturbed, words) in endings {
+            let mut lab = Lab::with_gpu();
+            lab.submit("a", "search.budget_kwh = 9");
+            lab.run_until("train");
+            let used = Energy { incomplete, disturbed, ..energy(&[(Phase::Extract, 7.2e6)]) };
+            lab.end("train", failure(Kind::Job), used);
+            lab.restart();
+            let results: Results = serde_json::from_value(lab.results("a")).unwrap();
+            let file = render(&results).unwrap();
+            let row = file.lines().last().unwrap();
+            assert!(row.contains(",extract,") && row.contains(words), "{row}");
+            assert_eq!(row.contains(",2.0,"), !incomplete && !disturbed, "{row}");
+            assert_eq!(results.warnings.concat().contains("`budget_kwh`"), incomplete);
+        }
+    }
 
     #[test]
     fn a_formula_stays_text_and_an_unknown_stays_empty() {

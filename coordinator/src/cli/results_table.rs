@@ -151,9 +151,12 @@ pub(super) fn notes(results: &Results) -> Vec<String> {
     }
     if !results.extraction_joules.is_empty() {
         let joules = energy_by_source(&results.extraction_joules);
-        notes.push(format!(
-            "Extracting embeddings took {joules}. Jobs share them, so it is in no job's training energy."
-        ));
+        notes.push(match results.extraction_caveats.values().next() {
+            Some(caveat) => format!("The energy of extracting embeddings is unknown, since {caveat}."),
+            None => format!(
+                "Extracting embeddings took {joules}. Jobs share them, so it is in no job's training energy."
+            ),
+        });
     }
     let reading = jobs.iter().filter_map(|job| Some((job.data_seconds? / job.step_seconds?, &job.id)));
     let notable = reading.filter(|(share, _)| *share >= NOTABLE_READING_SHARE);

@@ -55,6 +55,8 @@ pub struct Results<Jobs = Vec<JobResults>> {
     pub total_co2_kg: Option<BTreeMap<String, f64>>,
     /// By source: the part of `total_joules` that made embeddings. Jobs share them, so it is in no job's energy.
     pub extraction_joules: BTreeMap<String, f64>,
+    /// By source: why that figure is not whole, or holds another process's energy.
+    pub extraction_caveats: BTreeMap<String, String>,
     /// From the ranking, the search and inspection.
     pub warnings: Vec<String>,
     /// A trial each, best first.
@@ -101,6 +103,8 @@ impl<Jobs> Results<Jobs> {
     fn with(sweep: SweepView, ranking: &Ranking, mut summary: Vec<TrialSummary>, jobs: Jobs) -> Self {
         let incomparable = ranking.compare(sweep, &mut summary);
         let (joules, grams_co2_per_kwh) = (sweep.joules(), sweep.plan.sweep().grams_co2_per_kwh);
+        let extraction_joules = sweep.joules_in(|phase| phase == Phase::Extract);
+        let caveat = |source: &String| Some((source.clone(), sweep.caveat(source, Phase::Extract)?.into()));
         Self {
             schema_version: SCHEMA_VERSION,
             name: sweep.plan.record().name.clone(),
@@ -119,7 +123,8 @@ impl<Jobs> Results<Jobs> {
                     .collect(),
             ),
             total_joules: joules,
-            extraction_joules: sweep.joules_in(|phase| phase == Phase::Extract),
+            extraction_caveats: extraction_joules.keys().filter_map(caveat).collect(),
+            extraction_joules,
             warnings: incomparable.into_iter().chain(sweep.warnings()).collect(),
             summary,
             ranked_by: ranking.by.clone(),

@@ -1,6 +1,6 @@
 //! Running totals over a sweep's attempts. They are rebuilt from the records, so they survive a restart.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sedcoord_proto::attempt::End;
 use sedcoord_proto::{Attempt, Energy, EnergySource, Phase, Rank};
@@ -26,6 +26,10 @@ fn femtojoules(joules: f64) -> u128 {
 pub struct Tally {
     /// With what running attempts have reported so far.
     pub joules: Joules,
+    /// The parts of that in which a meter failed an attempt that has ended.
+    pub incomplete: BTreeSet<(EnergySource, Phase)>,
+    /// Those in which such an attempt shared its device.
+    pub disturbed: BTreeSet<(EnergySource, Phase)>,
     /// When any of them was running.
     pub at_work: Spans,
     femtojoules: Femtojoules,
@@ -54,6 +58,14 @@ impl Tally {
 
     pub(super) fn add_end(&mut self, attempt: &Attempt) {
         *self.ended.entry(attempt.end()).or_default() += 1;
+        for (rank, energy) in attempt.ranks.iter().filter_map(|rank| Some((rank, rank.energy.as_ref()?))) {
+            // A meter that never worked has no phase of its own.
+            let phases = energy.by_phase().map(|(phase, _)| phase).chain([Phase::Start]);
+            for part in phases.map(|phase| (rank.on().source(), phase)) {
+                self.incomplete.extend(energy.incomplete.then_some(part));
+                self.disturbed.extend(energy.disturbed.then_some(part));
+            }
+        }
     }
 
     /// It goes by the time that the attempt has reported, since one that a power cut ends is recorded as ended

@@ -6,12 +6,12 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use sedcoord_proto::task_record::State as TaskState;
-use sedcoord_proto::{Phase, TaskRecord};
+use sedcoord_proto::{EnergySource, Phase, TaskRecord};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Cluster, Refusal};
 use crate::planner::{Job, Plan};
-use crate::scheduler::{Scheduler, Tasks};
+use crate::scheduler::{Scheduler, Tally, Tasks};
 
 const MAX_LISTED: usize = 100;
 
@@ -123,10 +123,29 @@ impl<'a> SweepView<'a> {
         let rungless = self.plan.rungless_variants().map(|variant| {
             format!(
                 "no trial of {variant} can be stopped early, since training ends before the first rung; shorten \
-                 `train.warmup_epochs` or set `search.first_rung`"
+                 `train.warmup_epochs` or `train.validate_every`, or set `search.first_rung`"
             )
         });
-        rungless.chain(distinct.into_iter().cloned()).take(MAX_LISTED).collect()
+        let has_gap = self.tally().is_some_and(|tally| !tally.incomplete.is_empty());
+        let uncounted = (has_gap && self.plan.sweep().search.budget_kwh.is_some()).then(|| {
+            "a meter failed, so `budget_kwh` has not counted all of the energy; `budget_hours` needs no meter".into()
+        });
+        rungless.chain(uncounted).chain(distinct.into_iter().cloned()).take(MAX_LISTED).collect()
+    }
+
+    /// Why the energy that `source` measured in `phase` is not the sweep's own and whole, if it is not.
+    pub fn caveat(&self, source: &str, phase: Phase) -> Option<&'static str> {
+        let tally = self.tally()?;
+        let reasons =
+            [(&tally.incomplete, "a meter failed"), (&tally.disturbed, "another process used the device")];
+        let applies = |parts: &BTreeSet<(EnergySource, Phase)>| {
+            parts.iter().any(|part| (part.0.name(), part.1) == (source, phase))
+        };
+        reasons.into_iter().find(|(parts, _)| applies(parts)).map(|(_, reason)| reason)
+    }
+
+    fn tally(&self) -> Option<&'a Tally> {
+        self.scheduler.tally(&self.plan.record().name)
     }
 
     /// The energy of every attempt that was started under the sweep's name, by source.
