@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::Context;
 use futures_util::TryStreamExt;
+use sedcoord_outputs::Draft;
 use sedcoord_proto::{Artifact, JobFiles};
-use tempfile::NamedTempFile;
 
 use super::client::Connection;
 use super::read::{Source, restore};
@@ -96,10 +96,9 @@ impl Files {
         if path.metadata().is_ok_and(|existing| !existing.is_file()) {
             return self.copy_stored(artifact, &mut File::create(path).map_err(unwritable)?).await;
         }
-        let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path)).map_err(unwritable)?;
+        let mut draft = Draft::new(path).map_err(BadInput::of)?;
         self.copy_stored(artifact, &mut draft).await?;
-        draft.persist(path).map_err(|failure| unwritable(failure.error))?;
-        Ok(())
+        Ok(draft.keep().map_err(BadInput::of)?)
     }
 
     /// Like [`Files::copy`], for an artifact that must be there.
