@@ -163,8 +163,8 @@ class Checks:
         return self._tests("model", "golden::")
 
     def tuned_against_plain(self) -> str:
-        """Every fused kernel, forward and backward, and the dropout masks."""
-        return self._tests("model", "paths::", "masks::", "fusions::")
+        """Every fused kernel, forward and backward, the dropout masks, clipping and decay."""
+        return self._tests("model", "paths::", "masks::", "fusions::", "optimiser::")
 
     def ranks(self) -> str:
         """A step split over two and three Gloo ranks on one device, and one through NCCL."""

@@ -23,4 +23,4 @@ pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors"
 
 /// Part of every task's identity. Raise it when a change makes the same settings and data give other numbers,
 /// so that earlier results are not taken for new ones.
-pub const NUMERICS_VERSION: u32 = 1;
+pub const NUMERICS_VERSION: u32 = 2;

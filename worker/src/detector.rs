@@ -122,4 +122,14 @@ impl Detector {
     pub fn is_recorded(&self) -> bool {
         self.replay.borrow().is_recorded()
     }
+
+    /// Launches its operations one by one from now on.
+    pub fn forgo_graph(&self) {
+        self.replay.replace(Replay::new(false));
+    }
+
+    /// How its extractor computes, if it has one.
+    pub fn extractor_path(&self) -> Option<&str> {
+        self.embedder.as_ref().map(Embedder::path)
+    }
 }

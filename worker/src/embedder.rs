@@ -10,6 +10,7 @@ use sedcoord_sweep::{Fusion, Settings};
 use tch::{Device, Kind, Tensor};
 
 use crate::failure::BadInput;
+use crate::link;
 
 /// The type that embeddings are stored in. Those that are not stored are rounded alike, so the two agree.
 pub const KIND: Kind = Kind::Half;
@@ -34,6 +35,8 @@ impl<'a> Located<'a> {
             Fusion::Frame => Output::Frames,
             Fusion::Pool1d | Fusion::Interpolate => Output::Timeline,
         };
+        // A slow download must not be taken for a stall.
+        sedcoord_extractors::locate(extractor, link::repeat_progress)?;
         let request = Request::new(extractor, embedding.tap(), &[output])?;
         let unreadable = || BadInput(format!("cannot read the weights {}", request.file().display()));
         ensure!(request.file().is_file(), unreadable());
@@ -90,6 +93,11 @@ pub struct Embedder {
 }
 
 impl Embedder {
+    /// How it computes.
+    pub fn path(&self) -> &str {
+        self.model.path()
+    }
+
     /// How many windows are worth embedding at once.
     pub fn batch_rows(&self) -> usize {
         self.model.batch_rows()

@@ -1,6 +1,7 @@
 //! A rank's end of the pipes to its agent.
 
 use std::io;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use sedcoord_proto::{
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 static SENT: AtomicBool = AtomicBool::new(false);
+static LATEST: Mutex<Option<Progress>> = Mutex::new(None);
 
 pub struct Link {
     readings: Receiver<MeterReading>,
@@ -50,10 +52,19 @@ pub fn take_sent() -> bool {
     SENT.swap(false, Ordering::Relaxed)
 }
 
+/// Shows that work goes on which the phase does not count. Outside a task it does nothing.
+pub fn repeat_progress() {
+    if let Some(progress) = *LATEST.lock().expect("no holder panics") {
+        send(Kind::Progress(progress));
+    }
+}
+
 /// Enters `phase`, and returns a function that reports what is done of it, out of how much.
 pub fn enter(phase: Phase) -> impl FnMut(u64, u64) + Send {
     let report = move |done, total| {
-        send(Kind::Progress(Progress { phase: phase.into(), done, total, ..Progress::default() }))
+        let progress = Progress { phase: phase.into(), done, total, ..Progress::default() };
+        *LATEST.lock().expect("no holder panics") = Some(progress);
+        send(Kind::Progress(progress))
     };
     report(0, 0);
     let mut reported = Instant::now();

@@ -3,6 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use memmap2::Mmap;
 use sedcoord_data::{Digest, Error, Progress, Recording, Result, create_private_dir};
@@ -17,6 +18,8 @@ const MEAN_RECORDINGS: u8 = 16;
 
 /// A shard also ends once it has this many windows.
 const MAX_WINDOWS: usize = 128;
+
+const LOCK_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(crate) struct Shard<'a> {
     pub windows: usize,
@@ -92,12 +95,12 @@ impl<'a> Shard<'a> {
         progress: &Progress,
         fill: impl FnOnce(&mut Writer) -> std::result::Result<(), E>,
     ) -> std::result::Result<Option<Mmap>, E> {
-        let Some(_lock) = self.lock(if_busy)? else { return Ok(None) };
+        let Some(_lock) = self.lock(if_busy, progress)? else { return Ok(None) };
         if let Some(map) = self.cached(progress) {
             return Ok(Some(map));
         }
         // There is no fsync: what a power cut spoils fails its checksum and is made again.
-        let unfinished = self.folder().join("unfinished");
+        let unfinished = self.unfinished();
         let file = create_private(&unfinished)?;
         let mut writer = Writer { shard: self, file, checksum: self.checksum(), rows: 0, progress };
         let made = fill(&mut writer).and_then(|()| Ok(writer.finish(&unfinished)?));
@@ -113,14 +116,26 @@ impl<'a> Shard<'a> {
         self.path.parent().expect("a shard is in a folder")
     }
 
-    fn lock(&self, if_busy: IfBusy) -> Result<Option<File>> {
+    fn unfinished(&self) -> PathBuf {
+        self.folder().join("unfinished")
+    }
+
+    /// One long recording can keep the holder busy for hours, so its writing counts as the waiter's progress.
+    fn lock(&self, if_busy: IfBusy, progress: &Progress) -> Result<Option<File>> {
         create_private_dir(self.folder())?;
         let lock = create_private(&self.folder().join("lock"))?;
-        match if if_busy == IfBusy::Wait { lock.lock().map_err(TryLockError::Error) } else { lock.try_lock() }
-        {
-            Ok(()) => Ok(Some(lock)),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(cause)) => Err(Error::writing(self.folder())(cause)),
+        let mut written = None;
+        loop {
+            match lock.try_lock() {
+                Ok(()) => return Ok(Some(lock)),
+                Err(TryLockError::WouldBlock) if if_busy == IfBusy::PassOver => return Ok(None),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_INTERVAL),
+                Err(TryLockError::Error(cause)) => return Err(Error::writing(self.folder())(cause)),
+            }
+            let now = self.unfinished().metadata().ok().map(|file| file.len());
+            if std::mem::replace(&mut written, now) != now {
+                progress.advance(0);
+            }
         }
     }
 

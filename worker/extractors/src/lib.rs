@@ -63,6 +63,11 @@ impl Error {
 /// The result of everything here that can fail.
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// How the built-in extractors are to compute on `device`, such as `tuned bf16`. Their rounding depends on this.
+pub fn path(precision: Precision, device: Device) -> String {
+    Backend::choose(precision, device).to_string()
+}
+
 /// A kind of embedding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Output {
@@ -103,7 +108,7 @@ impl Request {
         assert!(!outputs.is_empty(), "an extractor is asked for something");
         extractor.check(tap).map_err(Error::Input)?;
         let (kind, sample_rate) = (extractor.kind, extractor.rate());
-        Ok(Request { kind, file: locate(extractor)?, sample_rate, tap, outputs: outputs.to_vec() })
+        Ok(Request { kind, file: locate(extractor, || ())?, sample_rate, tap, outputs: outputs.to_vec() })
     }
 
     /// The one file that the embeddings depend on.

@@ -18,11 +18,12 @@ const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 /// The file that holds an extractor's weights.
 ///
 /// `hf://` weights are looked for in sedcoord's cache and in that of Hugging Face's own tools, and downloaded only if
-/// neither has them. A copy is never refreshed, so a sweep's weights do not change under it.
-pub fn locate(extractor: &Extractor) -> Result<PathBuf> {
+/// neither has them. A copy is never refreshed, so a sweep's weights do not change under it. `progress` is
+/// called for each mebibyte downloaded.
+pub fn locate(extractor: &Extractor, progress: impl Fn()) -> Result<PathBuf> {
     let path = &extractor.weights;
     if let Some(reference) = extractor.hub_reference() {
-        return Hub::from_environment()?.fetch(&Reference::parse(reference)?);
+        return Hub::from_environment()?.fetch(&Reference::parse(reference)?, progress);
     }
     if fs::metadata(path).map_err(|error| Error::in_file(path, error))?.is_dir() {
         let lacking = || Error::in_file(path, format!("the folder has no {}", USUAL_FILES.join(" or ")));
@@ -88,7 +89,7 @@ impl Hub {
         })
     }
 
-    fn fetch(&self, reference: &Reference) -> Result<PathBuf> {
+    fn fetch(&self, reference: &Reference, progress: impl Fn()) -> Result<PathBuf> {
         let Reference { text, owner, name, revision, files } = reference;
         let ours = self.our_cache.join(owner).join(name).join(revision);
         let theirs = self.their_cache.join(format!("models--{owner}--{name}"));
@@ -105,7 +106,7 @@ impl Hub {
         for file in files {
             let url =
                 format!("{}/{owner}/{name}/resolve/{revision}/{file}", self.endpoint.trim_end_matches('/'));
-            match self.download(&url, &ours.join(file)) {
+            match self.download(&url, &ours.join(file), &progress) {
                 Ok(()) => return Ok(ours.join(file)),
                 Err(ureq::Error::StatusCode(404)) => {}
                 Err(ureq::Error::StatusCode(status @ (401 | 403))) => {
@@ -121,7 +122,7 @@ impl Hub {
     }
 
     /// `path` appears whole or not at all, so processes that want it at once need no lock.
-    fn download(&self, url: &str, path: &Path) -> std::result::Result<(), ureq::Error> {
+    fn download(&self, url: &str, path: &Path, progress: impl Fn()) -> std::result::Result<(), ureq::Error> {
         #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into())
@@ -143,7 +144,9 @@ impl Hub {
         let folder = path.parent().expect("a cached file is in a folder");
         fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        io::copy(&mut body, &mut file)?;
+        while io::copy(&mut io::Read::take(&mut body, 1 << 20), &mut file)? > 0 {
+            progress();
+        }
         file.as_file().sync_all()?;
         file.persist(path).map_err(io::Error::from)?;
         Ok(())

@@ -109,8 +109,7 @@ impl Context {
         let size = shape.aligned_size(settings.geometry().output_frames);
         let mut identity = settings.embedding_identity();
         identity["size"] = size.as_slice().into();
-        identity["path"] =
-            sedcoord_model::Path::choose(settings.train.precision, self.device).to_string().into();
+        identity["path"] = sedcoord_extractors::path(settings.train.precision, self.device).into();
         identity["weights"] = facts.digest.to_string().into();
         let row_bytes = size[0] * size[1] * embedder::KIND.elt_size_in_bytes();
         let mut survey =

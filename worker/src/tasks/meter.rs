@@ -56,7 +56,10 @@ pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
     let extractor_macs = manifest.extractor.and_then(|extractor| extractor.macs).unwrap_or(0);
     let unmetered = MeterResult {
         macs_per_clip: systems[0].detector.network.macs() + extractor_macs,
-        path: path.to_string(),
+        path: systems[0]
+            .detector
+            .extractor_path()
+            .map_or(path.to_string(), |its| format!("{path}, extractor {its}")),
         ..MeterResult::default()
     };
 
@@ -67,6 +70,10 @@ pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
         // The first batch loads kernels, so the clocks warm up only after it.
         system.detect()?;
         system.repeat_for(length / 5)?;
+    }
+    // Launches cost more than a small network's kernels, so a graph on one side alone would be most of the ratio.
+    if !systems.iter().all(|system| system.detector.is_recorded()) {
+        systems.iter().for_each(|system| system.detector.forgo_graph());
     }
     let (start, mut readings) = (Instant::now(), vec![Vec::new(); systems.len()]);
     let least_time = if systems.len() > 1 { COMPARISON_TIME } else { Duration::ZERO };

@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use sedcoord_cache::{Embeddings, Survey, list};
 use sedcoord_data::{Digest, Error, Result};
@@ -86,6 +88,35 @@ fn jobs_that_start_together_share_the_work() {
         [(); 4].map(|()| scope.spawn(|| lab.embed("a").1)).map(|job| job.join().unwrap())
     });
     assert_eq!(embedded.iter().sum::<usize>(), WINDOWS);
+}
+
+#[test]
+fn a_job_that_waits_for_a_shard_reports_the_holders_progress() {
+    let (lab, repeats) = (Lab::new(), AtomicUsize::new(0));
+    let embed =
+        |batch: &[Vec<f32>]| Ok::<_, Error>(batch.iter().flat_map(|waveform| embedding(waveform)).collect());
+    let (holding, is_held) = mpsc::channel();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            // It keeps its first shard until the other job has made the rest, and has then seen this one's file.
+            let slowly = |batch: &[Vec<f32>]| {
+                holding.send(()).ok();
+                let deadline = Instant::now() + Duration::from_secs(20);
+                while repeats.load(Ordering::Relaxed) == 0 {
+                    assert!(Instant::now() < deadline, "the waiting job was silent");
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                embed(batch)
+            };
+            lab.survey("a", 32).unwrap().complete(RATE, 5, slowly, |_, _| ()).unwrap();
+        });
+        is_held.recv().unwrap();
+        let mut latest = None;
+        let progress = |done, _| {
+            repeats.fetch_add(usize::from(done > 0 && latest.replace(done) == Some(done)), Ordering::Relaxed);
+        };
+        lab.survey("a", 32).unwrap().complete(RATE, 5, embed, progress).unwrap();
+    });
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn hub(home: &TempDir, answers: &'static [(u16, usize, &str)]) -> (Hub, JoinHand
 }
 
 fn fetch(hub: &Hub, reference: &str) -> Result<String> {
-    Ok(fs::read_to_string(hub.fetch(&Reference::parse(reference)?)?).unwrap())
+    Ok(fs::read_to_string(hub.fetch(&Reference::parse(reference)?, || ())?).unwrap())
 }
 
 #[test]
@@ -42,6 +42,16 @@ fn a_model_is_downloaded_once_and_a_broken_download_leaves_nothing() {
         last.starts_with("GET /lab/ast/resolve/v2/pytorch_model.bin ") && last.contains("Bearer secret"),
         "{last}"
     );
+}
+
+#[test]
+fn a_download_shows_that_it_is_alive_and_a_copy_needs_none() {
+    let (home, calls) = (TempDir::new().unwrap(), std::cell::Cell::new(0));
+    let (hub, _) = hub(&home, &[(200, 5, "whole")]);
+    for _ in 0..2 {
+        hub.fetch(&Reference::parse("lab/ast").unwrap(), || calls.set(calls.get() + 1)).unwrap();
+        assert_eq!(calls.get(), 1);
+    }
 }
 
 #[test]

@@ -8,15 +8,19 @@ use tch::Tensor;
 
 use crate::{device, small};
 
-/// The parameters before the first step, its gradients, and the parameters after it.
 fn first_step(change: impl FnOnce(&mut Train)) -> [Tensor; 3] {
+    steps(1, Precision::F32, change)
+}
+
+/// The parameters before the steps, the last one's gradients, and the parameters after it.
+fn steps(count: usize, precision: Precision, change: impl FnOnce(&mut Train)) -> [Tensor; 3] {
     let (device, mut settings) = (device(), small(&[8, 8], 8, [20, 8]));
     change(&mut settings.train);
     let (network, random) = (Crnn::new(&settings, 2), RandomExamples::new(&settings, 2, 9));
     let (examples, state) = (random.on(device), State::start(&network, 0, device));
-    let (before, path) = (state.student.parameters.copy(), Path::choose(Precision::F32, device));
+    let (before, path) = (state.student.parameters.copy(), Path::choose(precision, device));
     let mut trainer = Trainer::new(&network, &settings, path, state, &examples, &Alone);
-    trainer.run(&[Schedule::new(&settings, 0, [3; 3]).epoch(0).next().unwrap()]);
+    trainer.run(&Vec::from_iter(Schedule::new(&settings, 0, [3; 3]).epoch(0).take(count)));
     [before, trainer.gradients().copy(), trainer.state().student.parameters.copy()]
 }
 
@@ -28,6 +32,15 @@ fn clipping_shortens_only_a_gradient_that_is_too_long() {
         let [_, clipped, _] = first_step(|train| train.clip_norm = limit * norm);
         assert!(clipped.allclose(&(&free * factor), 1e-4, 1e-7, false));
     }
+}
+
+#[test]
+fn weight_decay_compounds_over_steps_that_a_gpu_replays() {
+    // At this rate Adam's own steps are a thousandth of the decay.
+    let [before, _, after] = steps(6, Precision::Auto, |train| {
+        (train.lr, train.weight_decay, train.warmup_epochs, train.steps_per_epoch) = (1e-5, 5e3, 0, Some(6));
+    });
+    assert!((after - before * 0.95f64.powi(6)).abs().max().double_value(&[]) < 1e-4);
 }
 
 #[test]

@@ -88,7 +88,9 @@ impl Columns {
         for group in values.chunks(LANES * depth).map(|group| Bundles::<LANES>::new(group, depth)) {
             for pairs in group.values.as_chunks().0.chunks(LANES * PIECE / 2) {
                 let count = pairs.len() / LANES;
-                steps.extend((0..count).map(|step| Step(std::array::from_fn(|lane| pairs[lane * count + step]))));
+                steps.extend(
+                    (0..count).map(|step| Step(std::array::from_fn(|lane| pairs[lane * count + step]))),
+                );
             }
             units.extend(group.units);
         }
@@ -105,16 +107,21 @@ impl Columns {
         vectorised(
             #[inline(always)]
             || {
-                for (group, (steps, units)) in self.steps.chunks(depth / 2).zip(self.units.chunks(pieces)).enumerate() {
+                for (group, (steps, units)) in
+                    self.steps.chunks(depth / 2).zip(self.units.chunks(pieces)).enumerate()
+                {
                     let tiles = rows.values.chunks(TILE_ROWS * depth).zip(rows.units.chunks(pieces));
                     for ((values, row_units), result) in tiles.zip(result.chunks_mut(TILE_ROWS * width)) {
                         let mut totals = [[0.0; LANES]; TILE_ROWS];
                         let operands = values.chunks(TILE_ROWS * PIECE).zip(steps.chunks(PIECE / 2));
-                        for ((values, steps), (row_units, units)) in operands.zip(row_units.iter().zip(units)) {
+                        for ((values, steps), (row_units, units)) in operands.zip(row_units.iter().zip(units))
+                        {
                             // SAFETY: `new` found AVX2, and both operands are cut at the same depths.
                             let sums = unsafe { tile(values, steps) };
                             for ((total, sums), unit) in totals.iter_mut().zip(&sums).zip(row_units) {
-                                *total = lanes(|lane| (sums[lane] as f32 * unit).mul_add(units[lane], total[lane]));
+                                *total = lanes(|lane| {
+                                    (sums[lane] as f32 * unit).mul_add(units[lane], total[lane])
+                                });
                             }
                         }
                         for (total, result) in totals.iter().zip(result.chunks_mut(width)) {
