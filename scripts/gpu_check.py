@@ -37,6 +37,7 @@ SWEEP = """
 name = "check"
 seeds = [SEED]
 data.root = "sounds"
+meter.seconds = 10
 features = { clip_seconds = 2, n_fft = 512, n_mels = 32 }
 model = { channels = [16, 32, 32], gru_hidden = 32, gru_layers = 1, dropout = 0.2 }
 train = { epochs = 10, warmup_epochs = 1, steps_per_epoch = 30, batch = [8, 4, 4], lr = 5e-3, devices = RANKS }

@@ -16,6 +16,7 @@ const SMALL: &str = r#"
 data.root = "sounds"
 features = { clip_seconds = 1, n_fft = 512, n_mels = 32 }
 model = { channels = [16, 16, 16], gru_hidden = 16, gru_layers = 1, dropout = 0.1 }
+meter.seconds = 1
 [train]
 warmup_epochs = 1
 steps_per_epoch = 20

@@ -42,8 +42,8 @@ pub use scheduling::{DeviceKind, Requires, Scheduling};
 pub use schema::schema;
 pub use search::{EarlyStopping, Method, Search};
 pub use settings::{
-    Augment, Features, LrDecay, Median, Metrics, Mixup, Model, Network, Postprocess, Precision, Select,
-    SelectMetric, Settings, Train, Tune,
+    Augment, Features, LrDecay, Median, Meter, Metrics, Mixup, Model, Network, Postprocess, Precision,
+    Select, SelectMetric, Settings, Train, Tune,
 };
 pub use start::Start;
 pub use sweep::{Sweep, Trial, VariantSearch};

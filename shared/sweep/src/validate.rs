@@ -57,6 +57,7 @@ impl Settings {
         require("train.devices", self.train.epochs > 0 || self.train.devices == 1, || {
             "must be 1 where `train.epochs` is 0, since nothing is trained".into()
         })?;
+        within("meter.seconds", self.meter.seconds, 0.0..=3600.0)?;
         self.requires.validate()?;
         self.validate_data()
     }

@@ -11,6 +11,8 @@ const TINY: &str = "
 n_fft = 512
 n_mels = 16
 clip_seconds = 1.5
+[meter]
+seconds = 1
 [model]
 channels = [16, 16]
 gru_hidden = 16

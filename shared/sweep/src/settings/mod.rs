@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 pub use augment::{Augment, Mixup};
 use schemars::JsonSchema;
-pub use scoring::{Median, Metrics, Postprocess, Tune};
+pub use scoring::{Median, Meter, Metrics, Postprocess, Tune};
 use serde::{Deserialize, Serialize};
 pub use train::{LrDecay, Network, Precision, Select, SelectMetric, Train};
 
@@ -38,6 +38,8 @@ pub struct Settings {
     pub postprocess: Postprocess,
     /// What is scored.
     pub metrics: Metrics,
+    /// How inference energy is measured.
+    pub meter: Meter,
     /// What each of a job's devices must be.
     pub requires: Requires,
 }

@@ -66,6 +66,20 @@ pub enum Tune {
     Csebb,
 }
 
+/// The measurement of inference energy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Meter {
+    /// How long an architecture is compared with the baseline, unless their ratio is sure to 1% sooner.
+    pub seconds: f64,
+}
+
+impl Default for Meter {
+    fn default() -> Self {
+        Self { seconds: 60.0 }
+    }
+}
+
 /// Switches that bring back two of the recipe's oddities, for comparison with published scores.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -1,14 +1,16 @@
 //! Measures an architecture's inference energy, in windows that alternate with the baseline's.
 
+mod rounds;
+
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
+use rounds::{Reading, Rounds, STRETCHES};
 use sedcoord_data::Manifest;
 use sedcoord_metrics::PostProcess;
 use sedcoord_model::{Crnn, Path};
 use sedcoord_proto::{MeterResult, Phase};
 use sedcoord_sweep::Settings;
-use special::Beta;
 
 use super::Context;
 use crate::detector::{Detector, Waveforms};
@@ -21,10 +23,9 @@ use crate::scoring;
 const CLIPS: usize = 24;
 /// An extractor can take a CPU seconds for each clip, and a CPU gains little from a larger batch.
 const CLIPS_WITH_CPU_EXTRACTOR: usize = 4;
-/// A round is a window of each system.
-const FEWEST_ROUNDS: usize = 4;
-/// A quick meter takes more rounds, until this time is used: a CPU's speed wanders from one second to the next.
-const COMPARISON_TIME: Duration = Duration::from_secs(10);
+/// Whether the ratio is sure enough is asked after this time, and then at each doubling: asking after every round
+/// would stop at the first run of luck.
+const FIRST_LOOK: Duration = Duration::from_secs(15);
 /// A window lasts this many of the meter's ticks, so that one tick is under 2% of it.
 const TICKS_PER_WINDOW: f64 = 51.0;
 const SHORTEST_WINDOW: Duration = Duration::from_millis(200);
@@ -37,13 +38,6 @@ struct System {
     edges: Vec<f64>,
     classes: Vec<String>,
     median: PostProcess,
-}
-
-/// What one window measured.
-#[derive(Clone, Copy)]
-struct Reading {
-    joules_per_clip: f64,
-    disturbed: bool,
 }
 
 pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
@@ -76,47 +70,29 @@ pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
         systems.iter().for_each(|system| system.detector.forgo_graph());
     }
     let (start, mut readings) = (Instant::now(), vec![Vec::new(); systems.len()]);
-    let least_time = if systems.len() > 1 { COMPARISON_TIME } else { Duration::ZERO };
-    while readings[0].len() < FEWEST_ROUNDS || start.elapsed() < least_time {
+    let longest = Duration::from_secs_f64(if systems.len() > 1 { settings.meter.seconds } else { 0.0 });
+    let mut next_look = FIRST_LOOK.min(longest);
+    loop {
         // In the order A B B A, a steady drift of the device's temperature falls on both alike.
         for which in (0..systems.len()).chain((0..systems.len()).rev()) {
             let Some(reading) = systems[which].measure(&context.link, length)? else { return Ok(unmetered) };
             readings[which].push(reading);
             let done = readings.iter().map(Vec::len).sum::<usize>();
-            let in_time = (done as f64 * least_time.div_duration_f64(start.elapsed())) as usize;
-            progress(done as u64, in_time.max(done).max(FEWEST_ROUNDS * systems.len()) as u64);
+            let in_time = (done as f64 * longest.div_duration_f64(start.elapsed())) as usize;
+            progress(done as u64, in_time.max(done).max(STRETCHES * systems.len()) as u64);
+        }
+        let rounds = Rounds { system: &readings[0], baseline: readings.get(1).map(Vec::as_slice) };
+        if rounds.system.len() >= STRETCHES && start.elapsed() >= next_look {
+            if start.elapsed() >= longest || rounds.are_enough() {
+                return Ok(MeterResult {
+                    macs_per_clip: unmetered.macs_per_clip,
+                    path: unmetered.path,
+                    ..rounds.summary()
+                });
+            }
+            next_look = (2 * start.elapsed()).min(longest);
         }
     }
-    Ok(MeterResult {
-        macs_per_clip: unmetered.macs_per_clip,
-        path: unmetered.path,
-        ..summary(&readings[0], &readings[systems.len() - 1])
-    })
-}
-
-fn summary(system: &[Reading], baseline: &[Reading]) -> MeterResult {
-    let rounds = system.len() as f64;
-    let mean =
-        |readings: &[Reading]| readings.iter().map(|reading| reading.joules_per_clip).sum::<f64>() / rounds;
-    let ratio = mean(baseline) / mean(system);
-    let deviations = system
-        .iter()
-        .zip(baseline)
-        .map(|(system, baseline)| baseline.joules_per_clip / system.joules_per_clip - ratio);
-    let variance = deviations.map(|deviation| deviation * deviation).sum::<f64>() / (rounds - 1.0);
-    MeterResult {
-        joules_per_clip: Some(mean(system)),
-        baseline_joules_per_clip: Some(mean(baseline)),
-        ratio_uncertainty: Some(students_t_95(rounds - 1.0) * (variance / rounds).sqrt()),
-        disturbed: system.iter().chain(baseline).any(|reading| reading.disturbed),
-        ..MeterResult::default()
-    }
-}
-
-/// How many standard errors a 95% interval reaches to each side.
-fn students_t_95(freedom: f64) -> f64 {
-    let (a, b) = (freedom / 2.0, 0.5);
-    (freedom * (1.0 / 0.05.inv_inc_beta(a, b, a.ln_beta(b)) - 1.0)).sqrt()
 }
 
 impl System {
@@ -197,33 +173,5 @@ impl System {
             }
         }
         Ok(latest)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn readings(joules: [f64; 4]) -> [Reading; 4] {
-        joules.map(|joules_per_clip| Reading { joules_per_clip, disturbed: false })
-    }
-
-    #[test]
-    fn the_uncertainty_is_the_t_interval_of_the_rounds_ratios() {
-        let result = summary(&readings([2.0; 4]), &readings([0.9, 1.1, 0.9, 1.1]));
-        assert_eq!((result.joules_per_clip, result.baseline_joules_per_clip), (Some(2.0), Some(1.0)));
-        // The ratios are 0.45 and 0.55 twice, whose sample deviation is 0.057735.
-        assert!((result.ratio_uncertainty.unwrap() - 3.182446 * 0.057735 / 2.0).abs() < 1e-6);
-        assert!((students_t_95(30.0) - 2.042272).abs() < 1e-6);
-    }
-
-    #[test]
-    fn the_baseline_has_a_ratio_of_exactly_one() {
-        let baseline = readings([0.31, 0.29, 0.37, 0.3]);
-        let result = summary(&baseline, &baseline);
-        assert_eq!(
-            (result.joules_per_clip, result.ratio_uncertainty),
-            (result.baseline_joules_per_clip, Some(0.0))
-        );
     }
 }

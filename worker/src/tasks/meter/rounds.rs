@@ -1,0 +1,111 @@
+//! From the readings of alternating windows to a ratio, and how sure that is.
+
+use sedcoord_proto::MeterResult;
+use special::Beta;
+
+/// The share of the ratio that is sure enough. Less is never stated, since metering that stops at a narrow interval
+/// favours those that are narrow by luck.
+pub const PRECISION: f64 = 0.01;
+/// A machine's speed wanders over tens of seconds, so neighbouring rounds err alike. The run is also judged as this
+/// many stretches, which are long enough to differ as repeats would.
+pub const STRETCHES: usize = 4;
+
+/// What one window measured.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub joules_per_clip: f64,
+    pub disturbed: bool,
+}
+
+/// At least [`STRETCHES`] rounds, each a window of both networks.
+pub struct Rounds<'a> {
+    pub system: &'a [Reading],
+    /// `None` if the system is the baseline.
+    pub baseline: Option<&'a [Reading]>,
+}
+
+impl Rounds<'_> {
+    /// Whether more rounds would make no difference to what is stated.
+    pub fn are_enough(&self) -> bool {
+        self.baseline.is_none_or(|baseline| relative_uncertainty(self.system, baseline) <= PRECISION)
+    }
+
+    pub fn summary(&self) -> MeterResult {
+        let (system, baseline) = (self.system, self.baseline.unwrap_or(self.system));
+        let share =
+            self.baseline.map_or(0.0, |baseline| relative_uncertainty(system, baseline).max(PRECISION));
+        MeterResult {
+            joules_per_clip: Some(mean(system)),
+            baseline_joules_per_clip: Some(mean(baseline)),
+            ratio_uncertainty: Some(share * mean(baseline) / mean(system)),
+            disturbed: system.iter().chain(baseline).any(|reading| reading.disturbed),
+            ..MeterResult::default()
+        }
+    }
+}
+
+fn mean(readings: &[Reading]) -> f64 {
+    readings.iter().map(|reading| reading.joules_per_clip).sum::<f64>() / readings.len() as f64
+}
+
+/// Half the 95% interval over the ratio: the wider of those from single rounds and from stretches.
+fn relative_uncertainty(system: &[Reading], baseline: &[Reading]) -> f64 {
+    let (rounds, ratio) = (system.len(), mean(baseline) / mean(system));
+    let from_parts = |parts: usize| {
+        let ranges = (0..parts).map(|part| rounds * part / parts..rounds * (part + 1) / parts);
+        let ratios = ranges.map(|range| mean(&baseline[range.clone()]) / mean(&system[range]));
+        let freedom = parts as f64 - 1.0;
+        let variance = ratios.map(|own| (own / ratio - 1.0).powi(2)).sum::<f64>() / freedom;
+        students_t_95(freedom) * (variance / parts as f64).sqrt()
+    };
+    from_parts(rounds).max(from_parts(STRETCHES))
+}
+
+/// How many standard errors a 95% interval reaches to each side.
+fn students_t_95(freedom: f64) -> f64 {
+    let (a, b) = (freedom / 2.0, 0.5);
+    (freedom * (1.0 / 0.05.inv_inc_beta(a, b, a.ln_beta(b)) - 1.0)).sqrt()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Against a system that takes 2 J.
+    fn against(baseline: impl IntoIterator<Item = f64>) -> (MeterResult, bool) {
+        let reading = |joules_per_clip| Reading { joules_per_clip, disturbed: false };
+        let baseline = Vec::from_iter(baseline.into_iter().map(reading));
+        let rounds = Rounds { system: &vec![reading(2.0); baseline.len()], baseline: Some(&baseline) };
+        (rounds.summary(), rounds.are_enough())
+    }
+
+    #[test]
+    fn the_uncertainty_is_the_t_interval_of_the_rounds_ratios() {
+        let (result, enough) = against([0.9, 1.1, 0.9, 1.1]);
+        assert_eq!((result.joules_per_clip, result.baseline_joules_per_clip), (Some(2.0), Some(1.0)));
+        // The ratios are 0.45 and 0.55 twice, whose sample deviation is 0.057735.
+        assert!((result.ratio_uncertainty.unwrap() - 3.182446 * 0.057735 / 2.0).abs() < 1e-6 && !enough);
+        assert!((students_t_95(30.0) - 2.042272).abs() < 1e-6);
+    }
+
+    #[test]
+    fn many_rounds_average_out_jitter_but_not_a_slow_wander() {
+        let jitter = against((0..1000).map(|round| [0.9, 1.1][round % 2]));
+        assert!((jitter.0.ratio_uncertainty.unwrap() - 0.5 * PRECISION).abs() < 1e-9 && jitter.1);
+        let wander = against((0..1000).map(|round| [0.9, 1.1][round / 250 % 2]));
+        assert!((wander.0.ratio_uncertainty.unwrap() - 3.182446 * 0.057735 / 2.0).abs() < 1e-6 && !wander.1);
+    }
+
+    #[test]
+    fn the_baseline_has_a_ratio_of_exactly_one() {
+        let system =
+            [0.31, 0.29, 0.37, 0.3].map(|joules_per_clip| Reading { joules_per_clip, disturbed: false });
+        let rounds = Rounds { system: &system, baseline: None };
+        let result = rounds.summary();
+        assert_eq!(
+            (result.joules_per_clip, result.ratio_uncertainty),
+            (result.baseline_joules_per_clip, Some(0.0))
+        );
+        assert!(rounds.are_enough());
+    }
+}
