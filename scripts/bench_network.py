@@ -1,7 +1,7 @@
 """Times the training step, inference and the extractors beside a PyTorch peer's stock and tuned modes.
 
 Run it with a Python that has PyTorch 2.11 and NumPy. The peer's tuned mode also needs a C++ compiler, and gets the
-precision that our tuned path takes on the device. The extractors have random weights.
+precision that our tuned path takes on the device, or float32 where that is integers. The extractors have random weights.
 """
 
 from __future__ import annotations
@@ -55,11 +55,11 @@ class Benchmark:
             self.product_rate = best_product_rate(
                 self.args.device, self.args.threads, "bf16" in report["path"]
             )
-            print(f"The device's best matrix product runs at {self.product_rate / 1e9:.0f} GFLOP/s.")
+            print(f"PyTorch's best matrix product runs at {self.product_rate / 1e9:.0f} GFLOP/s.")
         floor_ms = 2000 * report["macs"] / self.product_rate
         print(
             f"{title}\n  {'ours, ' + report['path']:<18}{report['step_ms']:>10.2f} ms{report[self.memory]:>7.0f} MiB"
-            f"   {report['step_ms'] / floor_ms:.2f} times its products' floor of {floor_ms:.2f} ms",
+            f"   {report['step_ms'] / floor_ms:.2f} times its products at that rate ({floor_ms:.2f} ms)",
             flush=True,
         )
         return report
