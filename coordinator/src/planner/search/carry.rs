@@ -44,18 +44,31 @@ impl Plan {
                     .insert((race(earlier, index), earlier.sweep.trials()[index].number), scores.clone());
             }
         }
+        if by_number.is_empty() {
+            return;
+        }
+        // Trials that differ only in their devices train alike, and one may have been pruned for the other.
+        for (index, trial) in earlier.steering.trials.iter().enumerate() {
+            if trial.pruned_with.is_none() {
+                by_training.remove(&(race(earlier, index), earlier.training(index)));
+            }
+        }
         // A grid that has grown numbers its trials differently. Only one that was just taken over from TPE, with
         // its number, can still lack its inspection.
         let scores = |index: usize| match self.training(index) {
             (.., None) => by_number.get(&(race(self, index), self.sweep.trials()[index].number)),
             training => by_training.get(&(race(self, index), training)),
         };
-        let trials = (0..self.trials.len()).filter(|_| !by_number.is_empty());
-        for (index, scores) in
-            Vec::from_iter(trials.filter_map(|index| Some((index, scores(index)?.clone()))))
-        {
-            self.stop_trial(index, scores, scheduler);
+        let mut stops = Vec::new();
+        for trials in self.steering.variants.iter().map(|variant| &variant.trials) {
+            let pruned =
+                Vec::from_iter(trials.iter().filter_map(|&index| Some((index, scores(index)?.clone()))));
+            // If those that they lost to have left the sweep, they compete again.
+            if pruned.len() < trials.len() {
+                stops.extend(pruned);
+            }
         }
+        stops.into_iter().for_each(|(index, scores)| self.stop_trial(index, scores, scheduler));
     }
 
     /// Whether a variant has the same space as one of `earlier`, and its first trials train as that one's did.

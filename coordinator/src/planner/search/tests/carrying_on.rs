@@ -38,6 +38,17 @@ fn without_early_stopping_pruned_trials_finish() {
 }
 
 #[test]
+fn pruned_trials_compete_again_once_all_the_others_have_left() {
+    let mut site = Site::new(1, &[GRID, ASHA]);
+    let first = site.finish();
+    let pruned = each(&first, "jobs").filter(|job| job["state"] == "pruned");
+    let rates = Value::from_iter(pruned.map(|job| job["params"]["train.lr"].clone()));
+    site.submit(&[&format!("space.'train.lr' = {rates}"), ASHA]);
+    let again = site.finish();
+    assert!(count(&again, "succeeded") > 0 && again["summary"][0]["rank"] == 1, "{again}");
+}
+
+#[test]
 fn a_budget_stops_training_with_results_and_a_higher_one_carries_on() {
     for (key, low) in [("budget_kwh", 0.03), ("budget_hours", 0.5)] {
         let budget = |limit| format!("seeds = [1, 2]\nsearch.{key} = {limit}");
