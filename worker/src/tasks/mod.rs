@@ -15,7 +15,7 @@ use sedcoord_model::Sizes;
 use sedcoord_native::runtime;
 use sedcoord_proto::task_result::Kind as Outcome;
 use sedcoord_proto::task_spec::Kind;
-use sedcoord_proto::{RankOrder, TaskResult, artifact, rank_event};
+use sedcoord_proto::{Phase, RankOrder, TaskResult, artifact, rank_event};
 use sedcoord_sweep::Settings;
 use tch::Device;
 
@@ -45,6 +45,8 @@ fn run(link: Link, mut order: RankOrder) -> anyhow::Result<Option<Outcome>> {
     let task = order.task.take().context("the order has no task")?;
     let settings =
         serde_json::from_str(&task.settings_json).context("this worker cannot read the task's settings")?;
+    // A download reports its progress under the latest phase.
+    let _progress = link::enter(Phase::Start);
     runtime::configure(order.threads as usize);
     rayon::ThreadPoolBuilder::new().num_threads(order.threads as usize).build_global()?;
     let context =
