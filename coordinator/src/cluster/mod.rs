@@ -65,7 +65,7 @@ impl Cluster {
             meter_round: self
                 .plans
                 .get(&name)
-                .map_or(0, |plan| plan.next_meter_round(self.scheduler.tasks())),
+                .map_or(0, |plan| plan.next_meter_round(&sweep, self.scheduler.tasks())),
             owner: earlier.map_or(&caller.user, |earlier| &earlier.owner).clone(),
             revision: earlier.map_or(1, |earlier| earlier.revision + u32::from(earlier.outlook.is_some())),
             outlook: None,

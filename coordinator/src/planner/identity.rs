@@ -51,3 +51,40 @@ fn digest(parts: &[&str]) -> TaskId {
     }
     hasher.finalize().to_hex()[..32].into()
 }
+
+#[cfg(test)]
+mod tests {
+    use sedcoord_sweep::Settings;
+
+    use super::*;
+    use crate::testing::Lab;
+
+    /// Identities are worked out again from a stored sweep, whatever its numerics version. So a new setting must
+    /// leave them alone while it has its default, or stored sweeps lose their results.
+    #[test]
+    fn stored_sweeps_still_find_their_tasks() {
+        let kinds = [TaskKind::Inspect, TaskKind::Train, TaskKind::Evaluate, TaskKind::Meter];
+        let digests = kinds.map(|kind| digest(&[&Settings::default().reads(kind)]).to_string());
+        assert_eq!(
+            digests,
+            [
+                "6e9dd4893c3d89b89525d7451e4aea31",
+                "180a68af4a9addb4afa146ff8528629f",
+                "cd06e87423d826e96bb0e8925a0fed82",
+                "c1774475673ecb58a72afe6ec807f552"
+            ]
+        );
+    }
+
+    #[test]
+    fn another_length_of_metering_meters_again_and_trains_nothing() {
+        let mut lab = Lab::with_gpu();
+        let mut kinds_run = |sweep| {
+            lab.submit("a", sweep);
+            Vec::from_iter(lab.run().iter().map(|label| label.split(' ').next().unwrap().to_owned()))
+        };
+        kinds_run("meter.seconds = 5");
+        assert_eq!(kinds_run(""), ["inspect", "meter"]);
+        assert_eq!(kinds_run(""), ["inspect"]);
+    }
+}

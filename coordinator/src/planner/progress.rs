@@ -6,6 +6,7 @@ use std::sync::Arc;
 use sedcoord_proto::stop::Reason;
 use sedcoord_proto::task_record::State as TaskState;
 use sedcoord_proto::{MeterResult, Outlook, TaskRecord};
+use sedcoord_sweep::Sweep;
 
 use super::{Job, JobTasks, Plan, Role, Watch};
 use crate::scheduler::{Scheduler, TaskId, Tasks};
@@ -41,11 +42,12 @@ fn is_spoilt(reading: &MeterResult) -> bool {
 }
 
 impl Plan {
-    /// The round of metering for the next submission, whose own inspection does not see the trials that TPE added.
-    pub fn next_meter_round(&self, tasks: &Tasks) -> u32 {
+    /// The round of metering for the `next` submission, whose own inspection does not see the trials that TPE added.
+    pub fn next_meter_round(&self, next: &Sweep, tasks: &Tasks) -> u32 {
         let meters: HashSet<_> = self.jobs.iter().flat_map(|job| &job.tasks).map(|ids| &ids.meter).collect();
         let mut records = meters.into_iter().filter_map(|id| tasks.get(id));
-        self.record().meter_round + u32::from(records.any(|record| record.metered().is_some_and(is_spoilt)))
+        let has_spoilt = records.any(|record| record.metered().is_some_and(is_spoilt));
+        self.record().meter_round + u32::from(has_spoilt || next.meter() != self.sweep.meter())
     }
 
     /// Asks for the first tasks that have no result yet. A restored plan thus goes straight to where it was.

@@ -54,7 +54,6 @@ impl Settings {
                 "channels": model.channels,
                 "pooling": model.pooling,
                 "gru": [model.gru_hidden, model.gru_layers],
-                "meter": self.meter,
                 "precision": self.train.precision,
             }),
         };

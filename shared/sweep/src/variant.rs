@@ -56,6 +56,12 @@ pub(crate) fn read_all<'a>(
 
 impl<'a> Variant<'a> {
     fn new(name: String, overrides: DeTable<'a>, axes: Vec<Axis<'a>>) -> Result<Self, Fault> {
+        let searched = axes.iter().map(|axis| &axis.key);
+        let mut varied = searched.chain(overrides.keys());
+        if let Some(key) = varied.find(|key| key.get_ref().split('.').next() == Some("meter")) {
+            let reason = "since jobs of one architecture share its measurement";
+            return Err(Fault::at(key, format!("`meter` can be set only for the whole sweep, {reason}")));
+        }
         match axes.get(Space::MAX_DIMENSIONS) {
             Some(axis) => {
                 Err(Fault::at(&axis.key, format!("a space may have {} settings", Space::MAX_DIMENSIONS)))

@@ -147,6 +147,8 @@ fn contradictions_and_repeats_are_refused() {
     assert_refused("[space]\n'train.lr' = [1]\ntrain.lr = [2]", 5, "twice");
     assert_refused("[space]\n'train.lr' = 0.1", 4, "list of the values");
     assert_refused("[variants]\nname = 'a'", 3, "[[variants]]");
+    assert_refused("[[variants]]\nname = 'a'\nmeter.seconds = 5", 5, "only for the whole sweep");
+    assert_refused("[space]\n'meter.seconds' = [5, 9]", 4, "only for the whole sweep");
 }
 
 #[test]

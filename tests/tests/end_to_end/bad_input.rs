@@ -19,7 +19,7 @@ fn assert_refused(home: &Home, tail: &str, words: &[&str]) {
 
 #[test]
 fn an_unknown_key() {
-    assert_refused(&Home::with_sounds(), "epohcs = 3\n", &["bad.toml:11", "epohcs", "epochs"]);
+    assert_refused(&Home::with_sounds(), "epohcs = 3\n", &["bad.toml:12", "epohcs", "epochs"]);
 }
 
 #[test]

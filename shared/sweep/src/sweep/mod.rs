@@ -17,7 +17,7 @@ use crate::document::{self, Value};
 use crate::error::Fault;
 use crate::validate::check_name;
 use crate::variant::{self, Base, Variant};
-use crate::{Error, Scheduling, Search, Settings, keys, schema};
+use crate::{Error, Meter, Scheduling, Search, Settings, keys, schema};
 pub use further::VariantSearch;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -81,6 +81,11 @@ impl Sweep {
     /// The trials that depend on no result, variant by variant in the order written. Only TPE has others.
     pub fn trials(&self) -> &[Trial] {
         &self.trials
+    }
+
+    /// How inference energy is measured, which is the same for every trial.
+    pub fn meter(&self) -> &Meter {
+        &self.trials[0].settings.meter
     }
 
     /// Adds a trial after the others.

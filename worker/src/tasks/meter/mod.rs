@@ -5,7 +5,7 @@ mod rounds;
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use rounds::{Reading, Rounds, STRETCHES};
+use rounds::{Rounds, STRETCHES};
 use sedcoord_data::Manifest;
 use sedcoord_metrics::PostProcess;
 use sedcoord_model::{Crnn, Path};
@@ -38,6 +38,13 @@ struct System {
     edges: Vec<f64>,
     classes: Vec<String>,
     median: PostProcess,
+}
+
+/// What one window measured.
+enum Reading {
+    JoulesPerClip(f64),
+    Disturbed,
+    Missing,
 }
 
 pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
@@ -75,8 +82,11 @@ pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
     loop {
         // In the order A B B A, a steady drift of the device's temperature falls on both alike.
         for which in (0..systems.len()).chain((0..systems.len()).rev()) {
-            let Some(reading) = systems[which].measure(&context.link, length)? else { return Ok(unmetered) };
-            readings[which].push(reading);
+            match systems[which].measure(&context.link, length)? {
+                Reading::JoulesPerClip(joules) => readings[which].push(joules),
+                Reading::Disturbed => return Ok(MeterResult { disturbed: true, ..unmetered }),
+                Reading::Missing => return Ok(unmetered),
+            }
             let done = readings.iter().map(Vec::len).sum::<usize>();
             let in_time = (done as f64 * longest.div_duration_f64(start.elapsed())) as usize;
             progress(done as u64, in_time.max(done).max(STRETCHES * systems.len()) as u64);
@@ -155,23 +165,16 @@ impl System {
         Ok(clips)
     }
 
-    /// `None` if the meter gives no usable value.
-    fn measure(&self, link: &Link, length: Duration) -> anyhow::Result<Option<Reading>> {
-        let mut latest = None;
+    fn measure(&self, link: &Link, length: Duration) -> anyhow::Result<Reading> {
+        let mut failure = Reading::Missing;
         for _ in 0..=RETAKES {
             let (before, clips, after) = (link.read_meter()?, self.repeat_for(length)?, link.read_meter()?);
-            let joules = before
-                .joules
-                .zip(after.joules)
-                .map(|(before, after)| after - before)
-                .filter(|&joules| joules > 0.0);
-            latest = joules
-                .map(|joules| Reading { joules_per_clip: joules / clips as f64, disturbed: after.disturbed })
-                .or(latest);
-            if latest.is_some_and(|reading| !reading.disturbed) {
-                break;
+            match before.joules.zip(after.joules).map(|(before, after)| after - before) {
+                _ if after.disturbed => failure = Reading::Disturbed,
+                Some(joules) if joules > 0.0 => return Ok(Reading::JoulesPerClip(joules / clips as f64)),
+                _ => {}
             }
         }
-        Ok(latest)
+        Ok(failure)
     }
 }

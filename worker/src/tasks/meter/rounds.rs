@@ -10,18 +10,11 @@ pub const PRECISION: f64 = 0.01;
 /// many stretches, which are long enough to differ as repeats would.
 pub const STRETCHES: usize = 4;
 
-/// What one window measured.
-#[derive(Clone, Copy)]
-pub struct Reading {
-    pub joules_per_clip: f64,
-    pub disturbed: bool,
-}
-
-/// At least [`STRETCHES`] rounds, each a window of both networks.
+/// The joules for a clip in at least [`STRETCHES`] rounds, each a window of both networks.
 pub struct Rounds<'a> {
-    pub system: &'a [Reading],
+    pub system: &'a [f64],
     /// `None` if the system is the baseline.
-    pub baseline: Option<&'a [Reading]>,
+    pub baseline: Option<&'a [f64]>,
 }
 
 impl Rounds<'_> {
@@ -38,18 +31,17 @@ impl Rounds<'_> {
             joules_per_clip: Some(mean(system)),
             baseline_joules_per_clip: Some(mean(baseline)),
             ratio_uncertainty: Some(share * mean(baseline) / mean(system)),
-            disturbed: system.iter().chain(baseline).any(|reading| reading.disturbed),
             ..MeterResult::default()
         }
     }
 }
 
-fn mean(readings: &[Reading]) -> f64 {
-    readings.iter().map(|reading| reading.joules_per_clip).sum::<f64>() / readings.len() as f64
+fn mean(readings: &[f64]) -> f64 {
+    readings.iter().sum::<f64>() / readings.len() as f64
 }
 
 /// Half the 95% interval over the ratio: the wider of those from single rounds and from stretches.
-fn relative_uncertainty(system: &[Reading], baseline: &[Reading]) -> f64 {
+fn relative_uncertainty(system: &[f64], baseline: &[f64]) -> f64 {
     let (rounds, ratio) = (system.len(), mean(baseline) / mean(system));
     let from_parts = |parts: usize| {
         let ranges = (0..parts).map(|part| rounds * part / parts..rounds * (part + 1) / parts);
@@ -73,9 +65,8 @@ mod tests {
 
     /// Against a system that takes 2 J.
     fn against(baseline: impl IntoIterator<Item = f64>) -> (MeterResult, bool) {
-        let reading = |joules_per_clip| Reading { joules_per_clip, disturbed: false };
-        let baseline = Vec::from_iter(baseline.into_iter().map(reading));
-        let rounds = Rounds { system: &vec![reading(2.0); baseline.len()], baseline: Some(&baseline) };
+        let baseline = Vec::from_iter(baseline);
+        let rounds = Rounds { system: &vec![2.0; baseline.len()], baseline: Some(&baseline) };
         (rounds.summary(), rounds.are_enough())
     }
 
@@ -98,9 +89,7 @@ mod tests {
 
     #[test]
     fn the_baseline_has_a_ratio_of_exactly_one() {
-        let system =
-            [0.31, 0.29, 0.37, 0.3].map(|joules_per_clip| Reading { joules_per_clip, disturbed: false });
-        let rounds = Rounds { system: &system, baseline: None };
+        let rounds = Rounds { system: &[0.31, 0.29, 0.37, 0.3], baseline: None };
         let result = rounds.summary();
         assert_eq!(
             (result.joules_per_clip, result.ratio_uncertainty),
