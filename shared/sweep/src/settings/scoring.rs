@@ -70,7 +70,7 @@ pub enum Tune {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Meter {
-    /// How long an architecture is compared with the baseline, unless their ratio is sure to 1% sooner.
+    /// How long an architecture is compared with the baseline.
     pub seconds: f64,
 }
 

@@ -23,9 +23,6 @@ use crate::scoring;
 const CLIPS: usize = 24;
 /// An extractor can take a CPU seconds for each clip, and a CPU gains little from a larger batch.
 const CLIPS_WITH_CPU_EXTRACTOR: usize = 4;
-/// Whether the ratio is sure enough is asked after this time, and then at each doubling: asking after every round
-/// would stop at the first run of luck.
-const FIRST_LOOK: Duration = Duration::from_secs(15);
 /// A window lasts this many of the meter's ticks, so that one tick is under 2% of it.
 const TICKS_PER_WINDOW: f64 = 51.0;
 const SHORTEST_WINDOW: Duration = Duration::from_millis(200);
@@ -77,9 +74,9 @@ pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
         systems.iter().for_each(|system| system.detector.forgo_graph());
     }
     let (start, mut readings) = (Instant::now(), vec![Vec::new(); systems.len()]);
-    let longest = Duration::from_secs_f64(if systems.len() > 1 { settings.meter.seconds } else { 0.0 });
-    let mut next_look = FIRST_LOOK.min(longest);
-    loop {
+    let wanted = Duration::from_secs_f64(if systems.len() > 1 { settings.meter.seconds } else { 0.0 });
+    // It does not end early on a narrow interval, since a calm spell looks surer than it is.
+    while readings[0].len() < STRETCHES || start.elapsed() < wanted {
         // In the order A B B A, a steady drift of the device's temperature falls on both alike.
         for which in (0..systems.len()).chain((0..systems.len()).rev()) {
             match systems[which].measure(&context.link, length)? {
@@ -88,21 +85,12 @@ pub fn run(context: &Context) -> anyhow::Result<MeterResult> {
                 Reading::Missing => return Ok(unmetered),
             }
             let done = readings.iter().map(Vec::len).sum::<usize>();
-            let in_time = (done as f64 * longest.div_duration_f64(start.elapsed())) as usize;
+            let in_time = (done as f64 * wanted.div_duration_f64(start.elapsed())) as usize;
             progress(done as u64, in_time.max(done).max(STRETCHES * systems.len()) as u64);
         }
-        let rounds = Rounds { system: &readings[0], baseline: readings.get(1).map(Vec::as_slice) };
-        if rounds.system.len() >= STRETCHES && start.elapsed() >= next_look {
-            if start.elapsed() >= longest || rounds.are_enough() {
-                return Ok(MeterResult {
-                    macs_per_clip: unmetered.macs_per_clip,
-                    path: unmetered.path,
-                    ..rounds.summary()
-                });
-            }
-            next_look = (2 * start.elapsed()).min(longest);
-        }
     }
+    let rounds = Rounds { system: &readings[0], baseline: readings.get(1).map(Vec::as_slice) };
+    Ok(MeterResult { macs_per_clip: unmetered.macs_per_clip, path: unmetered.path, ..rounds.summary() })
 }
 
 impl System {

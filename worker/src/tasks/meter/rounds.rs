@@ -3,9 +3,9 @@
 use sedcoord_proto::MeterResult;
 use special::Beta;
 
-/// The share of the ratio that is sure enough. Less is never stated, since metering that stops at a narrow interval
-/// favours those that are narrow by luck.
-pub const PRECISION: f64 = 0.01;
+/// No smaller share of the ratio is stated as its uncertainty. Repeats minutes apart have a deviation of half this, which
+/// one run need not show.
+const REPEATABILITY: f64 = 0.03;
 /// A machine's speed wanders over tens of seconds, so neighbouring rounds err alike. The run is also judged as this
 /// many stretches, which are long enough to differ as repeats would.
 pub const STRETCHES: usize = 4;
@@ -18,15 +18,10 @@ pub struct Rounds<'a> {
 }
 
 impl Rounds<'_> {
-    /// Whether more rounds would make no difference to what is stated.
-    pub fn are_enough(&self) -> bool {
-        self.baseline.is_none_or(|baseline| relative_uncertainty(self.system, baseline) <= PRECISION)
-    }
-
     pub fn summary(&self) -> MeterResult {
         let (system, baseline) = (self.system, self.baseline.unwrap_or(self.system));
         let share =
-            self.baseline.map_or(0.0, |baseline| relative_uncertainty(system, baseline).max(PRECISION));
+            self.baseline.map_or(0.0, |baseline| relative_uncertainty(system, baseline).max(REPEATABILITY));
         MeterResult {
             joules_per_clip: Some(mean(system)),
             baseline_joules_per_clip: Some(mean(baseline)),
@@ -64,27 +59,27 @@ mod tests {
     use super::*;
 
     /// Against a system that takes 2 J.
-    fn against(baseline: impl IntoIterator<Item = f64>) -> (MeterResult, bool) {
+    fn against(baseline: impl IntoIterator<Item = f64>) -> MeterResult {
         let baseline = Vec::from_iter(baseline);
         let rounds = Rounds { system: &vec![2.0; baseline.len()], baseline: Some(&baseline) };
-        (rounds.summary(), rounds.are_enough())
+        rounds.summary()
     }
 
     #[test]
     fn the_uncertainty_is_the_t_interval_of_the_rounds_ratios() {
-        let (result, enough) = against([0.9, 1.1, 0.9, 1.1]);
+        let result = against([0.9, 1.1, 0.9, 1.1]);
         assert_eq!((result.joules_per_clip, result.baseline_joules_per_clip), (Some(2.0), Some(1.0)));
         // The ratios are 0.45 and 0.55 twice, whose sample deviation is 0.057735.
-        assert!((result.ratio_uncertainty.unwrap() - 3.182446 * 0.057735 / 2.0).abs() < 1e-6 && !enough);
+        assert!((result.ratio_uncertainty.unwrap() - 3.182446 * 0.057735 / 2.0).abs() < 1e-6);
         assert!((students_t_95(30.0) - 2.042272).abs() < 1e-6);
     }
 
     #[test]
     fn many_rounds_average_out_jitter_but_not_a_slow_wander() {
         let jitter = against((0..1000).map(|round| [0.9, 1.1][round % 2]));
-        assert!((jitter.0.ratio_uncertainty.unwrap() - 0.5 * PRECISION).abs() < 1e-9 && jitter.1);
+        assert!((jitter.ratio_uncertainty.unwrap() - 0.5 * REPEATABILITY).abs() < 1e-9);
         let wander = against((0..1000).map(|round| [0.9, 1.1][round / 250 % 2]));
-        assert!((wander.0.ratio_uncertainty.unwrap() - 3.182446 * 0.057735 / 2.0).abs() < 1e-6 && !wander.1);
+        assert!((wander.ratio_uncertainty.unwrap() - 3.182446 * 0.057735 / 2.0).abs() < 1e-6);
     }
 
     #[test]
@@ -95,6 +90,5 @@ mod tests {
             (result.joules_per_clip, result.ratio_uncertainty),
             (result.baseline_joules_per_clip, Some(0.0))
         );
-        assert!(rounds.are_enough());
     }
 }
