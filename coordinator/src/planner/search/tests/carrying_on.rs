@@ -49,6 +49,17 @@ fn pruned_trials_compete_again_once_all_the_others_have_left() {
 }
 
 #[test]
+fn a_trial_does_not_take_over_the_pruning_of_one_that_trains_alike() {
+    let space = |rates| format!("space = {{ 'train.lr' = {rates}, 'requires.model' = ['H100', 'h100'] }}");
+    let mut site = Site::new(1, &[&space("[1e-3]"), ASHA]);
+    let first = site.finish();
+    assert_eq!([count(&first, "succeeded"), count(&first, "pruned")], [1, 1]);
+    site.submit(&[&space("[1e-3, 1e-5]"), ASHA, "seeds = [42, 43]"]);
+    let again = site.finish();
+    assert_eq!(again["summary"][0]["params"]["train.lr"], 1e-3, "{again}");
+}
+
+#[test]
 fn a_budget_stops_training_with_results_and_a_higher_one_carries_on() {
     for (key, low) in [("budget_kwh", 0.03), ("budget_hours", 0.5)] {
         let budget = |limit| format!("seeds = [1, 2]\nsearch.{key} = {limit}");
