@@ -21,6 +21,6 @@ mod generated {
 /// The `.proto` files as an encoded `FileDescriptorSet`, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 
-/// Part of every task's identity. Raise it when a change makes the same settings and data give other numbers,
-/// so that earlier results are not taken for new ones.
-pub const NUMERICS_VERSION: u32 = 2;
+/// Part of new tasks' identities and of the cache's keys. Raise it when a change makes the same settings and data
+/// give other numbers, so that earlier results are not taken for new ones.
+pub const NUMERICS_VERSION: u32 = 3;

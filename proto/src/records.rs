@@ -1,10 +1,14 @@
 //! Shortcuts through the stored records.
 
+use crate::attempt::End;
 use crate::task_result::Kind;
 use crate::{
     Artifact, Attempt, Device, Energy, EnergySource, EvaluateResult, InspectResult, MeterResult, Phase, Rank,
     Task, TaskRecord, TrainResult,
 };
+
+/// The numerics version of the attempts whose records name none.
+const UNRECORDED_NUMERICS_VERSION: u32 = 2;
 
 impl TaskRecord {
     /// The task, which the coordinator sets in every record that it makes.
@@ -41,6 +45,13 @@ impl TaskRecord {
     /// The result of a meter task that has succeeded.
     pub fn metered(&self) -> Option<&MeterResult> {
         if let Kind::Meter(result) = self.answer()? { Some(result) } else { None }
+    }
+
+    /// The numerics version of each attempt whose work is in the task's result or its checkpoint.
+    pub fn numerics_versions(&self) -> impl Iterator<Item = u32> {
+        let kept =
+            self.attempts.iter().filter(|attempt| attempt.progressed || attempt.end() == End::Succeeded);
+        kept.map(|attempt| attempt.numerics_version.unwrap_or(UNRECORDED_NUMERICS_VERSION))
     }
 
     fn answer(&self) -> Option<&Kind> {

@@ -133,8 +133,13 @@ impl Home {
 
     /// Starts `coord serve`.
     pub fn serve(&self) -> Server {
-        let mut command =
-            self.command("coord", "serve --listen 127.0.0.1:0 --metrics-listen 127.0.0.1:0 --state state");
+        self.serve_with("--state state")
+    }
+
+    /// Like [`Home::serve`], with `options` that say where its state is.
+    pub fn serve_with(&self, options: &str) -> Server {
+        let mut command = self
+            .command("coord", &format!("serve --listen 127.0.0.1:0 --metrics-listen 127.0.0.1:0 {options}"));
         let mut process = Running(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
         let mut lines = BufReader::new(process.0.stdout.take().unwrap()).lines();
         let mut address = || lines.next().unwrap().unwrap().split('/').nth(2).unwrap().to_owned();

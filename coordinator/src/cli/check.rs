@@ -87,7 +87,12 @@ impl Outcome {
 
     /// Checks `trials`, which use data in one way.
     fn add(&mut self, trials: &[&Trial], checker: &mut Checker) {
-        let report = checker.check(&trials[0].settings, progress::of_clips("check"));
+        let mut report = checker.check(&trials[0].settings, progress::of_clips("check"));
+        if trials.iter().any(|trial| trial.has_default_validation_share) {
+            report.warnings.splice(..0, report.validation_split.clone());
+        }
+        let of_settings = BTreeSet::from_iter(trials.iter().flat_map(|trial| trial.settings.warnings()));
+        report.warnings.extend(of_settings);
         report.errors.iter().for_each(|error| self.refuse(&error.path, error.line, &error.cause));
         let extractors = trials.iter().flat_map(|trial| trial.settings.extractors.values());
         let on_disk = extractors.filter(|extractor| extractor.hub_reference().is_none());

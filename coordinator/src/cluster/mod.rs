@@ -53,6 +53,8 @@ impl Cluster {
     pub fn submit(&mut self, sweep: Sweep, caller: &Caller, now: Millis) -> Result<(), Refusal> {
         let name = sweep.name.clone();
         self.plans.get(&name).map_or(Ok(()), |plan| control::check_owner(plan, caller))?;
+        let inspected = self.plans_of(&name).find(|plan| plan.is_inspected());
+        let sweep = sweep.succeeding(inspected.map(Plan::sweep));
         self.check_job_ids(&sweep)?;
         self.submissions += 1;
         self.writes.push(records::count_of_submissions(self.submissions));
@@ -68,10 +70,13 @@ impl Cluster {
                 .map_or(0, |plan| plan.next_meter_round(&sweep, self.scheduler.tasks())),
             owner: earlier.map_or(&caller.user, |earlier| &earlier.owner).clone(),
             revision: earlier.map_or(1, |earlier| earlier.revision + u32::from(earlier.outlook.is_some())),
-            outlook: None,
+            ..SweepRecord::default()
         };
         self.writes.push(records::sweep(&record));
         let mut plan = Plan::new(record, sweep);
+        self.plans_of(&name)
+            .filter(|earlier| earlier.is_inspected())
+            .for_each(|earlier| plan.inherit_ids(earlier));
         plan.begin(&self.scheduler);
         match self.plans.insert(name.clone(), plan) {
             Some(earlier) if earlier.is_inspected() => drop(self.outgoing.insert(name, earlier)),

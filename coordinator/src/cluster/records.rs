@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Context;
 use prost::Message;
-use sedcoord_proto::{NUMERICS_VERSION, SweepRecord};
+use sedcoord_proto::SweepRecord;
 
 use super::Cluster;
 use crate::planner::{News, Plan, Submission};
@@ -43,11 +43,11 @@ impl Cluster {
             }
             cluster.plans.insert(name.clone(), latest);
         }
-        for plan in cluster.plans.values_mut().chain(cluster.outgoing.values_mut()) {
+        cluster.outgoing.values_mut().for_each(|plan| plan.begin(&cluster.scheduler));
+        for (name, plan) in &mut cluster.plans {
+            cluster.outgoing.get(name).into_iter().for_each(|earlier| plan.inherit_ids(earlier));
             plan.begin(&cluster.scheduler);
         }
-        // Today's workers would give other numbers than those that an older plan's identities stand for.
-        cluster.pause(|plan| plan.record().numerics_version != NUMERICS_VERSION, now);
         // Some may have been told to stop.
         let running = cluster.scheduler.running().map(|(record, _)| TaskId::from(record.asked().id.as_str()));
         cluster.reconcile(&running.collect::<Vec<_>>(), now);

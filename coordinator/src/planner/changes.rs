@@ -57,6 +57,9 @@ impl Plan {
     pub(super) fn replay(&mut self, change: PlanChange) -> anyhow::Result<()> {
         match change.kind.as_ref().context("a change is of no known kind")? {
             Kind::AddedTrialJson(json) => drop(self.append(serde_json::from_str(json)?)),
+            Kind::Identities(stored) => {
+                stored.trials.iter().try_for_each(|trial| self.restore_identity(trial))?
+            }
             Kind::Stop(stop) => {
                 anyhow::ensure!(
                     stop.jobs.iter().all(|job| (*job as usize) < self.jobs.len()),
@@ -123,7 +126,7 @@ impl Plan {
         index
     }
 
-    fn note(&mut self, change: Kind) {
+    pub(super) fn note(&mut self, change: Kind) {
         self.submission.changes.push(PlanChange { kind: Some(change) });
         self.news.changes += 1;
     }

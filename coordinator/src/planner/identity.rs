@@ -1,40 +1,135 @@
 //! Tasks' identities: digests of what decides their results.
+//!
+//! A trial's identities are computed once and stored, so a later release finds its results however that release
+//! would compute them. Where the two differ the plan keeps a map from one to the other, through which a further
+//! trial or the next submission finds the same work.
 
-use sedcoord_proto::InspectResult;
+use sedcoord_proto::plan_change::Kind;
+use sedcoord_proto::{Identities, InspectResult, JobIdentity, NUMERICS_VERSION, TrialIdentity};
 use sedcoord_sweep::{TaskKind, Trial};
 use serde_json::json;
 
 use super::{JobTasks, Plan};
-use crate::scheduler::TaskId;
+use crate::scheduler::{TaskId, Tasks};
 
 impl Plan {
+    /// Lets a plan that has yet to pass inspection find the results that `earlier` has from other releases.
+    pub fn inherit_ids(&mut self, earlier: &Plan) {
+        self.earlier_ids.clone_from(&earlier.earlier_ids);
+        self.submission.record.earlier_ids.clone_from(&earlier.earlier_ids);
+    }
+
+    /// A warning if its results are not what this release alone would give, unless they are only being read.
+    pub fn numerics_warning(&self) -> Option<String> {
+        let is_in_use = self.record().numerics_version == NUMERICS_VERSION || !self.is_finished();
+        let versions = Vec::from_iter(self.numerics_versions.iter().map(u32::to_string)).join(" and ");
+        let finding = match Vec::from_iter(self.numerics_versions.iter().copied())[..] {
+            [] | [NUMERICS_VERSION] => return None,
+            [_] if !is_in_use => return None,
+            [_] => {
+                format!("its results so far have numerics version {versions}, and this release's may differ")
+            }
+            _ => format!(
+                "its results mix numerics versions {versions}, since sedcoord was upgraded after it began, and \
+                 each job's `numerics` says which it had"
+            ),
+        };
+        Some(format!("{finding}; to compute them all with this release, give the sweep another name"))
+    }
+
+    /// Takes note of the numerics versions in a task that has succeeded.
+    pub(super) fn note_numerics(&mut self, id: &str, tasks: &Tasks) {
+        // Any other plan has only this release's identities, and is spared the decoding of its records.
+        if !self.earlier_ids.is_empty() {
+            self.numerics_versions.extend(tasks.get(id).iter().flat_map(|task| task.numerics_versions()));
+        }
+    }
+
     /// Files may change between submissions, so each submission inspects them anew.
     pub(super) fn inspection_id(&self, trial: &Trial) -> TaskId {
-        digest(&["inspect", &self.record().submission.to_string(), &trial.settings.reads(TaskKind::Inspect)])
+        let submission = self.record().submission.to_string();
+        self.resolve(digest(&["inspect", &submission, &trial.settings.reads(TaskKind::Inspect)])).into()
     }
 
     pub(super) fn meter_id(&self, trial: &Trial, data: &InspectResult) -> TaskId {
-        let (numerics, reads) = (self.record().numerics_version, trial.settings.reads(TaskKind::Meter));
-        let parts =
-            json!(["meter", numerics, reads, data.weights_digest, data.classes.len(), self.meter_group()]);
-        digest(&[&parts.to_string()])
+        self.resolve(self.compute_meter_id(trial, data)).into()
     }
 
-    /// The tasks of each of the trial's jobs.
-    pub(super) fn job_tasks(&self, trial: &Trial, data: &InspectResult) -> Vec<JobTasks> {
-        let (numerics, reads) = (self.record().numerics_version, trial.settings.reads(TaskKind::Train));
-        // Digested once for the trial, which leaves little to digest for each of its jobs.
-        let trains = json!(["train", numerics, reads, data.weights_digest, data.training_digest]);
-        let trains = digest(&[&trains.to_string()]);
-        let evaluates = digest(&["evaluate", &trial.settings.reads(TaskKind::Evaluate)]);
-        let meter = self.meter_id(trial, data);
-        let of_seed = |seed: &u64| {
-            let train = digest(&[&trains, &seed.to_string()]);
-            let evaluations =
-                data.tests.values().map(|set| digest(&[&evaluates, &train, &set.digest])).collect();
-            JobTasks { train, meter: meter.clone(), evaluations }
+    /// The tasks of each job of the trial at `index`.
+    pub(super) fn job_tasks(&mut self, index: usize, data: &InspectResult) -> Vec<JobTasks> {
+        let computed = self.compute_job_identity(&self.sweep.trials()[index], data);
+        let identity = self.trials[index].identity.clone().unwrap_or_else(|| {
+            self.unstored_identities.insert(index);
+            JobIdentity {
+                train: self.resolve(computed.train.clone()),
+                evaluate: self.resolve(computed.evaluate.clone()),
+                meter: self.resolve(computed.meter.clone()),
+            }
+        });
+        self.remember(computed.train, &identity.train);
+        self.remember(computed.evaluate, &identity.evaluate);
+        self.remember(computed.meter, &identity.meter);
+        let jobs = job_tasks(&identity, &self.sweep.seeds, data);
+        self.trials[index].identity = Some(identity);
+        jobs
+    }
+
+    /// Adds the identities that are new to the submission's changes.
+    pub(super) fn store_identities(&mut self) {
+        let identity = |index: usize| TrialIdentity {
+            trial: index as u32,
+            inspect: self.trials[index].inspection.to_string(),
+            jobs: self.trials[index].identity.clone(),
         };
-        self.sweep.seeds.iter().map(of_seed).collect()
+        let trials = Vec::from_iter(std::mem::take(&mut self.unstored_identities).into_iter().map(identity));
+        if !trials.is_empty() {
+            self.note(Kind::Identities(Identities { trials }));
+        }
+    }
+
+    /// Gives a trial the identities that were stored for it.
+    pub(super) fn restore_identity(&mut self, stored: &TrialIdentity) -> anyhow::Result<()> {
+        let index = stored.trial as usize;
+        anyhow::ensure!(index < self.trials.len(), "it lacks a trial");
+        let trial = &mut self.trials[index];
+        trial.identity.clone_from(&stored.jobs);
+        let computed = std::mem::replace(&mut trial.inspection, stored.inspect.as_str().into());
+        self.remember(computed.to_string(), &stored.inspect);
+        self.unstored_identities.remove(&index);
+        Ok(())
+    }
+
+    fn resolve(&self, computed: String) -> String {
+        self.earlier_ids.get(&computed).cloned().unwrap_or(computed)
+    }
+
+    fn remember(&mut self, computed: String, stored: &str) {
+        if computed != stored {
+            self.earlier_ids.insert(computed, stored.into());
+        }
+    }
+
+    fn compute_job_identity(&self, trial: &Trial, data: &InspectResult) -> JobIdentity {
+        let reads = trial.settings.reads(TaskKind::Train);
+        let train = json!(["train", NUMERICS_VERSION, reads, data.weights_digest, data.training_digest]);
+        JobIdentity {
+            train: digest(&[&train.to_string()]),
+            evaluate: digest(&["evaluate", &trial.settings.reads(TaskKind::Evaluate)]),
+            meter: self.compute_meter_id(trial, data),
+        }
+    }
+
+    fn compute_meter_id(&self, trial: &Trial, data: &InspectResult) -> String {
+        let reads = trial.settings.reads(TaskKind::Meter);
+        let parts = json!([
+            "meter",
+            NUMERICS_VERSION,
+            reads,
+            data.weights_digest,
+            data.classes.len(),
+            self.meter_group()
+        ]);
+        digest(&[&parts.to_string()])
     }
 
     /// A ratio is comparable only with others from the same device model, so sweeps share no meter tasks.
@@ -43,8 +138,23 @@ impl Plan {
     }
 }
 
+/// This step is part of the state's format, since storing its outcome would take room for every job.
+fn job_tasks(identity: &JobIdentity, seeds: &[u64], data: &InspectResult) -> Vec<JobTasks> {
+    let meter = TaskId::from(identity.meter.as_str());
+    let of_seed = |seed: &u64| {
+        let train = digest(&[&identity.train, &seed.to_string()]);
+        let evaluations = data
+            .tests
+            .values()
+            .map(|set| digest(&[&identity.evaluate, &train, &set.digest]).into())
+            .collect();
+        JobTasks { train: train.into(), meter: meter.clone(), evaluations }
+    };
+    seeds.iter().map(of_seed).collect()
+}
+
 /// 128 bits, in hexadecimal. Each part ends in a byte that no text holds.
-fn digest(parts: &[&str]) -> TaskId {
+pub(crate) fn digest(parts: &[&str]) -> String {
     let mut hasher = blake3::Hasher::new();
     for part in parts {
         hasher.update(part.as_bytes()).update(&[0xff]);
@@ -59,12 +169,11 @@ mod tests {
     use super::*;
     use crate::testing::Lab;
 
-    /// Identities are worked out again from a stored sweep, whatever its numerics version. So a new setting must
-    /// leave them alone while it has its default, or stored sweeps lose their results.
+    /// These values fill the gaps in stored settings. The sweep file's defaults are changed by versions of their own.
     #[test]
-    fn stored_sweeps_still_find_their_tasks() {
+    fn the_values_of_missing_settings_never_change() {
         let kinds = [TaskKind::Inspect, TaskKind::Train, TaskKind::Evaluate, TaskKind::Meter];
-        let digests = kinds.map(|kind| digest(&[&Settings::default().reads(kind)]).to_string());
+        let digests = kinds.map(|kind| digest(&[&Settings::default().reads(kind)]));
         assert_eq!(
             digests,
             [

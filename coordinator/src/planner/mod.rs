@@ -18,11 +18,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Context;
-use sedcoord_proto::{InspectResult, PlanChange, SweepRecord};
+use sedcoord_proto::{InspectResult, JobIdentity, PlanChange, SweepRecord};
 use sedcoord_sweep::Sweep;
 
 use crate::scheduler::{TaskId, Terms};
 use crate::status::State;
+pub(crate) use identity::digest;
 pub use jobs::{Job, JobTasks};
 pub use progress::Pace;
 use search::Steering;
@@ -56,6 +57,8 @@ struct Watch {
 struct TrialTasks {
     /// Trials with the same data settings share one.
     inspection: TaskId,
+    /// Known once that inspection and the sweep's have passed.
+    identity: Option<JobIdentity>,
     train_terms: Arc<Terms>,
     evaluate_terms: Arc<Terms>,
 }
@@ -85,6 +88,13 @@ pub struct Plan {
     counts: [u64; State::ALL.len()],
     /// What the inspections that have passed found.
     found: BTreeMap<TaskId, Arc<InspectResult>>,
+    /// For identities as this release computes them, those that the same work already has in this sweep.
+    earlier_ids: BTreeMap<String, String>,
+    /// The trials whose identities are not among the submission's changes yet.
+    unstored_identities: BTreeSet<usize>,
+    /// The numerics versions of its results, if any can be from another release.
+    numerics_versions: BTreeSet<u32>,
+    settings_warnings: BTreeSet<String>,
     inspect_terms: Arc<Terms>,
     meter_terms: Arc<Terms>,
     watched: HashMap<TaskId, Watch>,
@@ -106,6 +116,10 @@ impl Plan {
     /// `sweep` is what `record` holds. The plan wants nothing until [`Plan::begin`].
     pub fn new(record: SweepRecord, sweep: Sweep) -> Self {
         let mut plan = Self {
+            earlier_ids: record.earlier_ids.clone(),
+            unstored_identities: BTreeSet::new(),
+            numerics_versions: BTreeSet::new(),
+            settings_warnings: BTreeSet::new(),
             submission: Submission { record, changes: Vec::new() },
             trials: Vec::with_capacity(sweep.trials().len()),
             jobs: Vec::with_capacity(sweep.trials().len() * sweep.seeds.len()),
@@ -152,6 +166,11 @@ impl Plan {
     /// The sweep as submitted, with the trials that have been added.
     pub fn sweep(&self) -> &Sweep {
         &self.sweep
+    }
+
+    /// What its trials' settings warn of.
+    pub fn settings_warnings(&self) -> impl Iterator<Item = &String> {
+        self.settings_warnings.iter()
     }
 
     /// Whether the data has passed inspection. Nothing trains before.
@@ -201,6 +220,7 @@ impl Plan {
 
     /// What has happened since the last call.
     pub fn take_news(&mut self) -> News {
+        self.store_identities();
         std::mem::take(&mut self.news)
     }
 }

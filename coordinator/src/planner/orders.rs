@@ -26,8 +26,7 @@ impl Plan {
     /// The order for a task that it wants.
     pub fn order(&self, id: &str) -> Order {
         let job = self.first_job_of(id);
-        let settings_json =
-            serde_json::to_string(&self.trial(job).settings).expect("settings are plain data");
+        let settings_json = self.trial(job).settings.to_portable_json().to_string();
         let manifest = (self.inspection(job).clone(), MANIFEST);
         let (kind, inputs) = match self.watched[id].role {
             Role::Inspect => (Kind::Inspect(InspectSpec {}), Vec::new()),
@@ -60,10 +59,13 @@ impl Plan {
     pub(super) fn add_jobs(&mut self, index: usize) {
         self.steering.enter(&self.sweep, index);
         let trial = &self.sweep.trials()[index];
+        self.settings_warnings.extend(trial.settings.warnings());
         let needs = Needs { requires: trial.settings.requires.clone(), ..Needs::default() };
         let train_terms = self.terms(false, Needs { devices: trial.settings.train.devices, ..needs.clone() });
         let evaluate_terms = self.terms(true, needs);
-        self.trials.push(TrialTasks { inspection: self.inspection_id(trial), train_terms, evaluate_terms });
+        let inspection = self.inspection_id(trial);
+        self.trials.push(TrialTasks { inspection, identity: None, train_terms, evaluate_terms });
+        self.unstored_identities.insert(index);
         let job = |&seed| Job {
             trial: index,
             seed,

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use sedcoord_proto::Outlook;
 use sedcoord_proto::task_record::State as TaskState;
+use sedcoord_sweep::Sweep;
 
 use super::Plan;
 use crate::scheduler::Tasks;
@@ -29,7 +30,7 @@ impl Plan {
                 earlier.jobs.iter().flat_map(|job| &job.tasks).filter(|ids| !kept.contains(&ids.train));
             outlook.jobs_left_behind = left.count() as u64;
             outlook.changed_data = self.changed_data(earlier);
-            repeats = earlier.record().sweep_json == self.record().sweep_json
+            repeats = is_same_sweep(&earlier.record().sweep_json, &self.record().sweep_json)
                 && earlier.jobs.iter().map(|job| &job.tasks).eq(self.jobs.iter().map(|job| &job.tasks));
             self.submission.record.revision = earlier.record().revision + u32::from(!repeats);
         }
@@ -65,4 +66,10 @@ impl Plan {
         }
         changed.into_iter().collect()
     }
+}
+
+/// Two releases write the same sweep differently if one has more settings.
+fn is_same_sweep(one: &str, other: &str) -> bool {
+    let read = |json| serde_json::from_str::<Sweep>(json).ok();
+    one == other || read(one) == read(other)
 }

@@ -73,6 +73,9 @@ impl Plan {
         if state == TaskState::Succeeded {
             self.watched.remove(id);
             self.successes += 1;
+            if role != Role::Inspect {
+                self.note_numerics(id, tasks);
+            }
         }
         match (role, state) {
             (Role::Inspect, TaskState::Succeeded) => {
@@ -119,7 +122,7 @@ impl Plan {
             }
         }
         if self.is_inspected() {
-            let identities = self.job_tasks(&self.sweep.trials()[trial], &self.found[&inspection]);
+            let identities = self.job_tasks(trial, &self.found[&inspection].clone());
             for (job, ids) in self.job_range(trial).zip(identities) {
                 let meter = ids.meter.clone();
                 self.jobs[job].tasks = Some(ids);
@@ -184,7 +187,10 @@ impl Plan {
 
     fn ask(&mut self, id: &TaskId, role: Role, job: usize, tasks: &Tasks) {
         let state = tasks.state(id);
-        if state == TaskState::Succeeded || !self.jobs[job].needs(role) {
+        if state == TaskState::Succeeded {
+            return self.note_numerics(id, tasks);
+        }
+        if !self.jobs[job].needs(role) {
             return;
         }
         match self.watched.get_mut(id) {

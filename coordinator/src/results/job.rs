@@ -1,6 +1,6 @@
 //! One job's results.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sedcoord_proto::artifact::{CURVE, LOG, MODEL, SCORES};
 use sedcoord_proto::{NetworkScores, TaskRecord, TrainResult};
@@ -64,6 +64,9 @@ pub struct JobResults {
     pub missing_clips: Option<u64>,
     /// Of the classes and of all that training and validation read. Jobs that differ in it are not comparable.
     pub data_digest: Option<String>,
+    /// The numerics versions of the releases that trained, tested and metered it. An upgrade can make them several.
+    #[serde(default)]
+    pub numerics: BTreeSet<u32>,
     /// What training and testing used.
     pub energy: Option<JobEnergy>,
     /// What its architecture costs to run.
@@ -110,7 +113,8 @@ impl JobResults {
         let (train, failed) = (train.as_deref(), failed.as_deref());
         let trained = train.and_then(TaskRecord::trained);
         let inspected = sweep.plan.inspected(job);
-        let inference = job.tasks.as_ref().and_then(|ids| Inference::of(&*sweep.tasks.get(&ids.meter)?));
+        let meter = job.tasks.as_ref().and_then(|ids| sweep.tasks.get(&ids.meter));
+        let inference = meter.as_deref().and_then(Inference::of);
         let evaluations =
             sweep.plan.evaluations(job).filter_map(|(set, id)| Some((set.as_str(), sweep.tasks.get(id)?)));
         let evaluations: BTreeMap<_, _> = evaluations.collect();
@@ -132,6 +136,7 @@ impl JobResults {
             (name.clone(), results)
         });
         let tests: BTreeMap<_, _> = tests.collect();
+        let tasks = train.into_iter().chain(meter.iter().chain(evaluations.values()).map(|task| &**task));
         let losses = trained.and_then(|trained| trained.last_epoch_losses);
         Self {
             id: sweep.plan.job_id(job),
@@ -160,6 +165,7 @@ impl JobResults {
             data_seconds: trained.map(|trained| trained.data_seconds),
             missing_clips: inspected.map(|data| data.missing_clips),
             data_digest: inspected.map(|data| data.training_digest.clone()),
+            numerics: tasks.flat_map(TaskRecord::numerics_versions).collect(),
             energy: train.and_then(|train| {
                 let evaluations = tests.keys().filter_map(|set| Some((set, evaluation(set)?)));
                 JobEnergy::of(train, evaluations, sweep.plan.sweep().grams_co2_per_kwh)

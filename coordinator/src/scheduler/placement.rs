@@ -6,7 +6,9 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use sedcoord_proto::artifact::CHECKPOINT;
 use sedcoord_proto::task_record::State;
-use sedcoord_proto::{Artifact, Attempt, Rank, Start, Task, TaskRecord, TaskSpec, command, device};
+use sedcoord_proto::{
+    Artifact, Attempt, NUMERICS_VERSION, Rank, Start, Task, TaskRecord, TaskSpec, command, device,
+};
 
 use super::queue::Lane;
 use super::seats::Demand;
@@ -165,7 +167,14 @@ impl Scheduler {
         });
         self.running.insert(id.clone(), Live::new(ranks.len(), now));
         let sweep = terms.sweep.clone();
-        let attempt = Attempt { sweep, ranks, started_at: now, waited_millis, ..Attempt::default() };
+        let attempt = Attempt {
+            sweep,
+            ranks,
+            started_at: now,
+            waited_millis,
+            numerics_version: Some(NUMERICS_VERSION),
+            ..Attempt::default()
+        };
         self.tally_of(&terms.sweep).add_start(&attempt, record.attempts.len());
         record.attempts.push(attempt);
         record.set_state(State::Running);

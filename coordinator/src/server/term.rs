@@ -15,7 +15,7 @@ use super::standing::Role;
 use super::{Config, token};
 use crate::artifacts::Artifacts;
 use crate::cluster::Cluster;
-use crate::store::Store;
+use crate::store::{Migration, Store};
 
 pub(super) struct Term {
     engine: Engine,
@@ -33,7 +33,11 @@ impl Term {
         let Config { resume, lease, .. } = *config;
         let restore = move || {
             let mut store = open()?;
-            let mut cluster = Cluster::restore(|visit| store.load(visit), now())?;
+            let mut migration = Migration::from_format(store.format()?);
+            let mut cluster =
+                Cluster::restore(|visit| migration.load(|visit| store.load(visit), visit), now())?;
+            // A state that cannot be restored is left as its own release can read it.
+            migration.commit(&mut store)?;
             cluster.pause(|_| !resume, now());
             cluster.set_lease(lease);
             anyhow::Ok((cluster, store))

@@ -119,7 +119,11 @@ impl<'a> SweepView<'a> {
 
     /// What inspection and the search warn of.
     pub fn warnings(&self) -> Vec<String> {
-        let distinct: BTreeSet<&String> = self.plan.findings().flat_map(|found| &found.warnings).collect();
+        let mut distinct: BTreeSet<&String> =
+            self.plan.findings().flat_map(|found| &found.warnings).collect();
+        if self.plan.sweep().trials().iter().any(|trial| trial.has_default_validation_share) {
+            distinct.extend(self.plan.findings().flat_map(|found| &found.validation_split));
+        }
         let rungless = self.plan.rungless_variants().map(|variant| {
             format!(
                 "no trial of {variant} can be stopped early, since training ends before the first rung; shorten \
@@ -130,7 +134,8 @@ impl<'a> SweepView<'a> {
         let uncounted = (has_gap && self.plan.sweep().search.budget_kwh.is_some()).then(|| {
             "a meter failed, so `budget_kwh` has not counted all of the energy; `budget_hours` needs no meter".into()
         });
-        rungless.chain(uncounted).chain(distinct.into_iter().cloned()).take(MAX_LISTED).collect()
+        let own = self.plan.numerics_warning().into_iter().chain(self.plan.settings_warnings().cloned());
+        own.chain(rungless).chain(uncounted).chain(distinct.into_iter().cloned()).take(MAX_LISTED).collect()
     }
 
     /// Why the energy that `source` measured in `phase` is not the sweep's own and whole, if it is not.

@@ -2,8 +2,8 @@
 
 use sedcoord_proto::task_record::State as TaskState;
 use sedcoord_proto::{
-    FailedTask, NUMERICS_VERSION, RunningTask, StatusReply, StatusRequest, SweepStatus, TaskRecord,
-    WaitingJob, WaitingTasks, failure,
+    FailedTask, RunningTask, StatusReply, StatusRequest, SweepStatus, TaskRecord, WaitingJob, WaitingTasks,
+    failure,
 };
 
 use super::{MAX_LISTED, State, SweepView};
@@ -47,11 +47,6 @@ impl<'a> SweepView<'a> {
             .map(|(task, failure)| FailedTask { label: task.label.clone(), message: failure.message.clone() })
             .collect();
         listed.sort_by(|a, b| a.label.cmp(&b.label));
-        let mut warnings = self.warnings();
-        if record.numerics_version != NUMERICS_VERSION && !plan.is_finished() {
-            warnings
-                .push("this release gives other numbers than the one it began with; submit it again".into());
-        }
         SweepStatus {
             name: record.name.clone(),
             state: self.state().name().into(),
@@ -60,7 +55,7 @@ impl<'a> SweepView<'a> {
             running: self.running().map(|(record, live)| running_task(record, live)).collect(),
             waiting: self.waiting(),
             failed: listed,
-            warnings,
+            warnings: self.warnings(),
             joules: self.joules(),
             bad_input: !plan.is_inspected()
                 && failures().any(|(_, failure)| failure.kind() == failure::Kind::Input),

@@ -10,7 +10,7 @@ use redb::{
     TableHandle,
 };
 
-use super::{FORMAT_VERSION, Store, Visit, Write, check_format};
+use super::{FORMAT_VERSION, Migration, Store, Visit, Write, check_format};
 use crate::BadInput;
 
 const FILE_NAME: &str = "state.redb";
@@ -46,7 +46,8 @@ impl RedbStore {
         Ok(Self { database: database.map_err(|error| refusal(error, folder))?, _lock: lock })
     }
 
-    /// Like [`Store::load`], for a `folder` that no coordinator has open.
+    /// Like [`Store::load`], for a `folder` that no coordinator has open. Records of an older format are visited
+    /// as this release's, and the file keeps that format.
     pub fn read(folder: &Path, visit: Visit) -> anyhow::Result<()> {
         let path = folder.join(FILE_NAME);
         if !path.is_file() {
@@ -58,13 +59,17 @@ impl RedbStore {
         }
         match Database::builder().set_cache_size(CACHE_BYTES).open_read_only(path) {
             // Its coordinator was killed, and only a writer can repair the file.
-            Err(DatabaseError::RepairAborted) => Self::open(folder)?.load(visit),
-            opened => load(&opened.map_err(|error| refusal(error, folder))?.begin_read()?, visit),
+            Err(DatabaseError::RepairAborted) => read(&Self::open(folder)?.database, visit),
+            opened => read(&opened.map_err(|error| refusal(error, folder))?, visit),
         }
     }
 }
 
 impl Store for RedbStore {
+    fn format(&mut self) -> anyhow::Result<u32> {
+        format(&self.database.begin_read()?)
+    }
+
     fn load(&mut self, visit: Visit) -> anyhow::Result<()> {
         load(&self.database.begin_read()?, visit)
     }
@@ -105,11 +110,21 @@ fn refusal(error: DatabaseError, folder: &Path) -> BadInput {
     }
 }
 
-fn load(transaction: &ReadTransaction, visit: Visit) -> anyhow::Result<()> {
+fn read(database: &impl ReadableDatabase, visit: Visit) -> anyhow::Result<()> {
+    let transaction = database.begin_read()?;
+    Migration::from_format(format(&transaction)?).load(|visit| load(&transaction, visit), visit)
+}
+
+fn format(transaction: &ReadTransaction) -> anyhow::Result<u32> {
     match transaction.open_table(FORMAT) {
-        Err(TableError::TableDoesNotExist(_)) => return Ok(()),
-        table => check_format(table?.get("version")?.context("the state has no format version")?.value())?,
+        Err(TableError::TableDoesNotExist(_)) => Ok(FORMAT_VERSION),
+        table => {
+            Ok(check_format(table?.get("version")?.context("the state has no format version")?.value())?)
+        }
     }
+}
+
+fn load(transaction: &ReadTransaction, visit: Visit) -> anyhow::Result<()> {
     for table in transaction.list_tables()?.filter(|table| table.name() != FORMAT.name()) {
         for entry in transaction.open_table(definition(table.name()))?.iter()? {
             let (key, value) = entry?;
@@ -157,6 +172,6 @@ mod tests {
         let transaction = store.database.begin_write().unwrap();
         transaction.open_table(FORMAT).unwrap().insert("version", FORMAT_VERSION + 1).unwrap();
         transaction.commit().unwrap();
-        assert!(store.load(&mut |_, _, _| Ok(())).unwrap_err().is::<BadInput>());
+        assert!(store.format().unwrap_err().is::<BadInput>());
     }
 }

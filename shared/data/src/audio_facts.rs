@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use sedcoord_audio::{Decoder, Info, Skim};
+use sedcoord_proto::NUMERICS_VERSION;
 use sedcoord_tables::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +46,9 @@ pub(crate) fn audio_facts(
     progress: &Progress,
 ) -> crate::Result<Learnt> {
     let memories = cache.join(MEMORY_FOLDER);
-    let memory_path = memories.join(format!("{}.json", Digest::of(folder.as_os_str().as_encoded_bytes())));
+    // Another release's decoder may have found other lengths and samples in the same files.
+    let folder = Digest::of(folder.as_os_str().as_encoded_bytes());
+    let memory_path = memories.join(format!("{folder}-numerics{NUMERICS_VERSION}.json"));
     // Whatever cannot be recalled is learnt again.
     let mut memory: HashMap<PathBuf, (Stamp, AudioFacts)> =
         fs::read(&memory_path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();

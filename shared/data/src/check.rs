@@ -35,6 +35,9 @@ pub struct Report {
     /// What would stop the sweep.
     #[serde(skip)]
     pub errors: Vec<sedcoord_tables::Error>,
+    /// As in the [`Manifest`].
+    #[serde(skip)]
+    pub validation_split: Option<String>,
     /// What the user should know, although it stops nothing.
     pub warnings: Vec<String>,
 }
@@ -102,12 +105,13 @@ impl Checker {
             .collect();
         let (manifest, findings) =
             inspection.finish(|path| self.decoded.get(path).unwrap_or_else(|| &self.skimmed[path]).clone());
-        let Findings { errors, warnings } = findings;
+        let Findings { errors, warnings, .. } = findings;
         Report {
             sets: sets(&manifest, &settings.features),
             classes: manifest.classes,
             missing,
             errors,
+            validation_split: manifest.validation_split,
             warnings,
         }
     }

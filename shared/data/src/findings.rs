@@ -10,6 +10,8 @@ pub(crate) struct Findings {
     /// These stop a sweep.
     pub errors: Vec<tables::Error>,
     pub warnings: Vec<String>,
+    /// As in the manifest.
+    pub validation_split: Option<String>,
 }
 
 impl Findings {

@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use sedcoord_sweep::Settings;
+use sedcoord_sweep::{Settings, SplitBy};
 use sedcoord_tables::Error;
 
 use crate::audio_facts::{AudioFacts, audio_facts};
 use crate::classes::{self, some_of};
 use crate::findings::Findings;
-use crate::hold_out::hold_out;
+use crate::hold_out::{cover_classes, hold_out};
 use crate::manifest::VERSION;
 use crate::source::{Clip, Clips, Part};
 use crate::sources::Sources;
@@ -56,12 +56,15 @@ impl<'a> Inspection<'a> {
     pub fn begin(settings: &'a Settings) -> Self {
         let (data, mut findings) = (&settings.data, Findings::default());
         let mut sources = Sources::list(settings, &mut findings);
-        let classes = classes::assign(&mut sources, settings, &mut findings);
-        if sources.is_complete && !data.has(&data.validation) {
-            hold_out(&mut sources.strong, Part::Validation, data.validation_share, &mut findings);
+        let split_by = Some(data.split_by).filter(|_| sources.is_complete);
+        if split_by == Some(SplitBy::Labels) {
+            hold_out(&mut sources.strong, data, &mut findings);
         }
-        if sources.is_complete && data.test_share > 0.0 {
-            hold_out(&mut sources.strong, Part::Test, data.test_share, &mut findings);
+        let classes = classes::assign(&mut sources, settings, &mut findings);
+        match split_by {
+            Some(SplitBy::Labels) => cover_classes(&mut sources.strong, &mut findings),
+            Some(SplitBy::Classes) => hold_out(&mut sources.strong, data, &mut findings),
+            None => {}
         }
         sources
             .weak
@@ -119,6 +122,7 @@ impl<'a> Inspection<'a> {
                 .collect(),
             extractor: None,
             start: None,
+            validation_split: findings.validation_split.take(),
             warnings: Vec::new(),
         };
         if sources.is_complete {

@@ -36,6 +36,9 @@ pub struct Manifest {
     /// Of the trial's starting weights, if it has any. Whoever can read them fills this in.
     #[serde(default)]
     pub start: Option<Digest>,
+    /// A sentence on the recordings that were held out for validation. It is a warning if nobody asked for that.
+    #[serde(default)]
+    pub validation_split: Option<String>,
     /// What the user should know, although it stops nothing.
     pub warnings: Vec<String>,
 }

@@ -26,6 +26,8 @@ pub struct Data {
     pub validation_share: f64,
     /// The share of the strong set's recordings that is held out as the test set `held_out`.
     pub test_share: f64,
+    /// What the held-out recordings are chosen to cover.
+    pub split_by: SplitBy,
     /// The classes to detect, in the order of the network's outputs. Events with other labels are left out.
     /// By default, every label of the training and validation tables.
     pub classes: Option<Vec<String>>,
@@ -61,6 +63,7 @@ impl Default for Data {
             weak_validation_share: 0.1,
             validation_share: 0.2,
             test_share: 0.0,
+            split_by: SplitBy::Labels,
             classes: None,
             merge: BTreeMap::new(),
             strong: None,
@@ -80,6 +83,16 @@ pub enum Missing {
     Error,
     /// Leave those clips out, and count them.
     Skip,
+}
+
+/// What the recordings that are held out of the strong set are chosen to cover.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SplitBy {
+    /// The tables' own labels, so that `classes` and `merge` do not move the test set.
+    Labels,
+    /// The classes that `classes` and `merge` leave.
+    Classes,
 }
 
 /// A folder of audio and the tables about it.
@@ -111,6 +124,19 @@ impl Data {
     /// Whether a pool has any clips: those that it names, or else those under `root`.
     pub fn has(&self, pool: &Option<Vec<Source>>) -> bool {
         pool.as_ref().map_or(self.root.is_some(), |sources| !sources.is_empty())
+    }
+
+    /// These settings without the sets, whose paths are private and do not decide any result.
+    pub fn without_paths(&self) -> Self {
+        Self {
+            root: None,
+            strong: None,
+            weak: None,
+            unlabeled: None,
+            validation: None,
+            tests: BTreeMap::new(),
+            ..self.clone()
+        }
     }
 
     /// [`anchor`]s every path.

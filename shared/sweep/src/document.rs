@@ -9,6 +9,7 @@ use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 use unicode_normalization::UnicodeNormalization;
 
+use crate::defaults::Defaults;
 use crate::error::Fault;
 use crate::{ExtractorKind, Invalid, Median, Settings, data, keys};
 
@@ -58,7 +59,11 @@ pub(crate) fn find<'a, 'b>(table: &'b DeTable<'a>, key: &str) -> Option<&'b Valu
 }
 
 /// The checked settings that `table` describes, with paths taken from `folder`.
-pub(crate) fn settings(table: &DeTable, folder: &data::Folders) -> Result<Settings, Fault> {
+pub(crate) fn settings(
+    table: &DeTable,
+    folder: &data::Folders,
+    defaults: Defaults,
+) -> Result<Settings, Fault> {
     keys::check_settings(table)?;
     let document = Spanned::new(0..0, with_extractor_kinds(table.clone())?);
     let mut settings = Settings::deserialize(document.into_deserializer()).map_err(|error| {
@@ -69,7 +74,7 @@ pub(crate) fn settings(table: &DeTable, folder: &data::Folders) -> Result<Settin
         }
     })?;
     settings.data.anchor(folder);
-    follow_defaults(table, &mut settings);
+    defaults.apply(table, &mut settings);
     compose_keys(&mut settings.data.tests);
     compose_keys(&mut settings.data.merge);
     settings.data.classes.iter_mut().flatten().for_each(|class| *class = composed(class));
@@ -83,18 +88,6 @@ pub(crate) fn settings(table: &DeTable, folder: &data::Folders) -> Result<Settin
     let used = settings.embedding.as_ref().map(|embedding| &embedding.extractor);
     settings.extractors.retain(|name, _| Some(name) == used);
     Ok(settings)
-}
-
-/// Sets the defaults that depend on other settings.
-fn follow_defaults(table: &DeTable, Settings { data, features, train, .. }: &mut Settings) {
-    if find(table, "features.f_max").is_none() {
-        features.f_max = f64::from(features.sample_rate) / 2.0;
-    }
-    let present = [&data.strong, &data.weak, &data.unlabeled].map(|pool| data.has(pool));
-    // With no labelled set at all, the error is to be about the data and not the batch.
-    if find(table, "train.batch").is_none() && (present[0] || present[1]) {
-        train.batch = std::array::from_fn(|pool| if present[pool] { train.batch[pool] } else { 0 });
-    }
 }
 
 /// An extractor that does not give its kind is of the kind that it is named after.

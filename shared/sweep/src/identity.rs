@@ -69,6 +69,7 @@ impl Settings {
             (Some(start), TaskKind::Train) => read["start"] = json!({"classes": start.classes}),
             _ => {}
         }
+        crate::additions::omit_unused(&mut read);
         read.sort_all_objects();
         read.to_string()
     }

@@ -11,7 +11,9 @@
 //! # Ok::<(), sedcoord_sweep::Error>(())
 //! ```
 
+mod additions;
 mod data;
+mod defaults;
 mod document;
 mod embedding;
 mod error;
@@ -32,7 +34,8 @@ mod sweep;
 mod validate;
 mod variant;
 
-pub use data::{Data, Missing, Source};
+pub use additions::known_additions;
+pub use data::{Data, Missing, Source, SplitBy};
 pub use embedding::{Embedding, Fusion};
 pub use error::Error;
 pub use extractor::{Extractor, ExtractorKind, Tap, Vector};

@@ -104,12 +104,12 @@ fn add_keys(table: &mut Json, from: &Json) {
     }
 }
 
-fn entries(object: &Json) -> impl Iterator<Item = (&String, &Json)> {
+pub(crate) fn entries(object: &Json) -> impl Iterator<Item = (&String, &Json)> {
     object.as_object().into_iter().flat_map(Map::iter)
 }
 
 /// The schema and all of its alternatives.
-fn alternatives(schema: &Json) -> Vec<&Json> {
+pub(crate) fn alternatives(schema: &Json) -> Vec<&Json> {
     let schema = schema["$ref"].as_str().and_then(|name| SCHEMA.pointer(&name[1..])).unwrap_or(schema);
     let nested = ["anyOf", "oneOf"].into_iter().flat_map(|list| schema[list].as_array()).flatten();
     [schema].into_iter().chain(nested.flat_map(alternatives)).collect()

@@ -178,7 +178,7 @@ impl Settings {
         let clips = match (&data.validation, &data.root) {
             (Some(sets), _) => json!(sets),
             (None, Some(root)) => json!(root),
-            (None, None) => json!([data.strong, data.validation_share, data.test_share]),
+            (None, None) => json!([data.strong, data.validation_share, data.test_share, data.split_by]),
         };
         let weak = data.weak.as_ref().map_or(json!(data.root), |sets| json!(sets));
         let tagged = self.objective_kind().1.then_some((weak, data.weak_validation_share));

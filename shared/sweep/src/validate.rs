@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use sedcoord_tables::label_key;
 use unicode_normalization::char::is_combining_mark;
 
-use crate::{Data, Fusion, Median, Settings, Source, Tap, Vector};
+use crate::{Data, Fusion, Median, Settings, Source, Tap, Train, Vector};
 
 pub(crate) const MAX_NAME_CHARS: usize = 64;
 
@@ -60,6 +60,17 @@ impl Settings {
         within("meter.seconds", self.meter.seconds, 0.0..=3600.0)?;
         self.requires.validate()?;
         self.validate_data()
+    }
+
+    /// What the user should know of these settings, although it stops nothing.
+    pub fn warnings(&self) -> Vec<String> {
+        let Train { epochs, warmup_epochs, .. } = self.train;
+        Vec::from_iter((epochs > 0 && warmup_epochs > epochs).then(|| {
+            format!(
+                "the warm-up of {warmup_epochs} epochs outlasts the training, so `train.lr` is never reached; set \
+                 `train.warmup_epochs` below `train.epochs`"
+            )
+        }))
     }
 
     /// Checks all but the data, which a model file leaves out.

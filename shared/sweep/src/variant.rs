@@ -7,6 +7,7 @@ use serde_json::json;
 use toml::de::DeTable;
 
 use crate::data::Folders;
+use crate::defaults::Defaults;
 use crate::document::{self, Value};
 use crate::error::Fault;
 use crate::space::{self, Axis};
@@ -23,6 +24,7 @@ const PROBES: usize = 200;
 pub(crate) struct Base<'a> {
     pub table: DeTable<'a>,
     pub folders: &'a Folders,
+    pub defaults: Defaults,
     pub search: Search,
 }
 
@@ -138,9 +140,11 @@ impl<'a> Variant<'a> {
         // The variant goes last, so that what it fixes survives an axis that sets a whole table.
         document::overlay(&mut table, &self.overrides);
         let mut settings =
-            document::settings(&table, base.folders).map_err(|fault| match self.name.as_str() {
-                DEFAULT_VARIANT => fault,
-                name => Fault { message: format!("{} (variant `{name}`)", fault.message), ..fault },
+            document::settings(&table, base.folders, base.defaults).map_err(|fault| {
+                match self.name.as_str() {
+                    DEFAULT_VARIANT => fault,
+                    name => Fault { message: format!("{} (variant `{name}`)", fault.message), ..fault },
+                }
             })?;
         if let Some(objective) = base.search.objective {
             let written = document::find(&table, "train.select.metric");
@@ -150,7 +154,17 @@ impl<'a> Variant<'a> {
             }
             settings.train.select.metric = objective;
         }
-        Ok(Trial { variant: self.name.clone(), number: 0, params, point, settings })
+        // Sweeps that began with the first defaults were stored without this, and must read the same again.
+        let has_default_validation_share =
+            base.defaults > Defaults::V1 && document::find(&table, "data.validation_share").is_none();
+        Ok(Trial {
+            variant: self.name.clone(),
+            number: 0,
+            params,
+            point,
+            settings,
+            has_default_validation_share,
+        })
     }
 
     /// Everything that decides which values a point stands for.

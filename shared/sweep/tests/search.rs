@@ -94,7 +94,7 @@ fn the_first_rung_waits_for_the_warm_up() {
     assert_eq!(rungs("train.validate_every = 30"), [60, 90, 90, 120, 150, 180]);
     assert_eq!(rungs("space.'train.warmup_epochs' = [1, 100, 500]"), [100, 126, 159]);
     assert_eq!(rungs("search.first_rung = 25\nsearch.reduction = 8"), [25, 50, 100]);
-    assert!(rungs("train.epochs = 50").is_empty());
+    assert!(rungs("train = { epochs = 50, warmup_epochs = 50 }").is_empty());
 }
 
 #[test]

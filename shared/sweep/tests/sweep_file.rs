@@ -10,6 +10,11 @@ fn parse(rest: &str) -> Result<Sweep, Error> {
     Sweep::parse(&format!("name = 'sweep'\ndata.root = 'desed'\n{rest}"), Path::new("/lab/sweep.toml"))
 }
 
+/// As a coordinator stores it, without the file's text.
+fn stored(rest: &str) -> Sweep {
+    parse(rest).unwrap().succeeding(None)
+}
+
 #[track_caller]
 fn assert_refused(rest: &str, line: usize, words: &str) {
     let error = parse(rest).unwrap_err().to_string();
@@ -178,8 +183,8 @@ fn a_choice_may_be_in_any_letter_case_but_a_name_keeps_its_own() {
         variants = [{ name = 'Off', embedding = { extractor = 'a', fusion = 'pool1d' }, 'requires.kind' = 'cpu' }]";
     let words = ["'skip'", "'panns'", "'hard'", "'f32'", "'random'", "'pool1d'", "'cpu'"];
     let upper = words.iter().fold(lower.to_owned(), |text, word| text.replace(word, &word.to_uppercase()));
-    let sweep = parse(&upper).unwrap();
-    assert_eq!(sweep, parse(lower).unwrap());
+    let sweep = stored(&upper);
+    assert_eq!(sweep, stored(lower));
     let trial = &sweep.trials()[0];
     assert_eq!((&*trial.variant, json!(trial.settings.data.classes)), ("Off", json!(["SKIP"])));
 }
@@ -221,13 +226,13 @@ fn an_accent_stored_apart_makes_the_same_name() {
             "data.tests.'{name}'.audio = 'a'\npostprocess.median.'{name}' = 3\n[[variants]]\nname = '{name}'"
         )
     };
-    assert_eq!(parse(&names("cafe\u{301}")).unwrap(), parse(&names("caf\u{e9}")).unwrap());
+    assert_eq!(stored(&names("cafe\u{301}")), stored(&names("caf\u{e9}")));
 }
 
 #[test]
 fn a_file_saved_on_windows_reads_the_same() {
     let text = "\u{feff}name = 'sweep'\r\ndata.root = 'desed'\r\n";
-    assert_eq!(Sweep::parse(text, Path::new("/lab/sweep.toml")), parse(""));
+    assert_eq!(Sweep::parse(text, Path::new("/lab/sweep.toml")).unwrap().succeeding(None), stored(""));
 }
 
 #[test]
@@ -295,4 +300,31 @@ fn the_papers_sweep_has_six_systems_and_the_recipes_oddities() {
     for Settings { metrics, data, .. } in sweep.trials().iter().map(|trial| &trial.settings) {
         assert!(metrics.drop_eventless_clips && !metrics.cut_at_duration && !data.exclude_audioset_overlap);
     }
+}
+
+#[test]
+fn the_warm_up_is_a_quarter_of_each_trials_epochs_and_a_longer_one_is_warned_of() {
+    let sweep = parse("space.'train.epochs' = [2, 10, 200]").unwrap();
+    let settings = || sweep.trials().iter().map(|trial| &trial.settings);
+    assert_eq!(Vec::from_iter(settings().map(|settings| settings.train.warmup_epochs)), [0, 2, 50]);
+    assert!(settings().all(|settings| settings.warnings().is_empty()));
+    let long = parse("train = { epochs = 10, warmup_epochs = 11 }").unwrap();
+    assert!(long.trials()[0].settings.warnings()[0].contains("outlasts the training"));
+}
+
+#[test]
+fn a_sweep_keeps_its_defaults_for_as_long_as_it_keeps_a_trial() {
+    // This is how the first release stored `train.epochs = 8`, once migrated.
+    let mut first = json!(stored("train = { epochs = 8, warmup_epochs = 50 }\ndata.split_by = 'classes'"));
+    first.as_object_mut().unwrap().remove("defaults");
+    let first: Sweep = serde_json::from_value(first).unwrap();
+    let warm_ups = |rest: &str| {
+        let sweep = parse(rest).unwrap().succeeding(Some(&first));
+        Vec::from_iter(sweep.trials().iter().map(|trial| trial.settings.train.warmup_epochs))
+    };
+    assert_eq!(warm_ups("train.epochs = 8\nseeds = [1, 2]\ndata.tests.new.audio = 'new'"), [50]);
+    assert_eq!(warm_ups("train.epochs = 8\nspace.'model.dropout' = [0.1, 0.5]"), [50, 50]);
+    assert_eq!(warm_ups("train.epochs = 8\nspace.'model.dropout' = [0.1, 0.2]"), [2, 2]);
+    assert_eq!(warm_ups("train.epochs = 8\ndata.classes = ['Dog']"), [2]);
+    assert_eq!(warm_ups("train = { epochs = 8, warmup_epochs = 3 }"), [3]);
 }

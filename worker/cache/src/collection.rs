@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use sedcoord_data::{Digest, Error, Result, create_private_dir};
+use sedcoord_proto::NUMERICS_VERSION;
 use serde_json::Value;
 
 use crate::shard::Shard;
 
-/// Raise a version when the layout, the decoder, the windows or a network change what is stored.
+/// Raise a version when the layout changes. Other values in the same layout call for a new [`NUMERICS_VERSION`].
 pub(crate) const MELS: &str = "mels-v1";
 pub(crate) const EMBEDDINGS: &str = "embeddings-v1";
 
@@ -31,7 +32,9 @@ pub(crate) struct Collection {
 impl Collection {
     /// `settings` must hold everything but the audio that decides a row.
     pub fn open(dir: &Path, kind: &str, settings: &Value, row_bytes: usize) -> Result<Self> {
-        let about = settings.to_string();
+        let mut about = settings.clone();
+        about["numerics"] = NUMERICS_VERSION.into();
+        let about = about.to_string();
         let digest = Digest::of(about.as_bytes());
         let folder = dir.join(kind).join(&digest.to_string()[..ID_DIGITS]);
         create_private_dir(&dir.join(kind))?;

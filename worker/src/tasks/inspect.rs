@@ -40,6 +40,7 @@ pub fn run(context: &Context) -> anyhow::Result<InspectResult> {
         tests: manifest.tests.iter().map(|(name, set)| (name.clone(), summary(set))).collect(),
         missing_clips: manifest.missing_clips() as u64,
         classes: manifest.classes,
+        validation_split: manifest.validation_split,
         warnings: manifest.warnings,
     })
 }

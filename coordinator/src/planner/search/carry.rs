@@ -7,8 +7,8 @@ use sedcoord_sweep::TaskKind;
 use crate::planner::Plan;
 use crate::scheduler::Scheduler;
 
-/// Of a trial's settings, the numerics version, and the digests of its data and weights.
-type Training<'a> = (String, u32, Option<(&'a str, &'a str)>);
+/// The settings that a trial's training reads, and the digests of its data and weights.
+type Training<'a> = (String, Option<(&'a str, &'a str)>);
 
 impl Plan {
     /// Adds the trials that TPE chose for `earlier`, and stops those that were pruned, in each variant whose
@@ -82,6 +82,6 @@ impl Plan {
     fn training(&self, trial: usize) -> Training<'_> {
         let found = self.found.get(&self.trials[trial].inspection);
         let digests = found.map(|found| (&*found.training_digest, &*found.weights_digest));
-        (self.sweep.trials()[trial].settings.reads(TaskKind::Train), self.record().numerics_version, digests)
+        (self.sweep.trials()[trial].settings.reads(TaskKind::Train), digests)
     }
 }

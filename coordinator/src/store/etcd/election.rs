@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::connection::{Connection, Failure, Kind};
 use super::fence::Fence;
 use super::settings::Settings;
-use super::upkeep;
+use super::{FORMAT, upkeep};
 use crate::store::{FORMAT_VERSION, check_format};
 
 pub(super) const LEADER: &str = "leader";
@@ -54,12 +54,13 @@ impl Election {
         self.settings.key(name)
     }
 
-    /// Refuses a state of another format, and marks a new one.
+    /// Refuses a state of an unknown format, and marks a new one. An older one is for a leader to migrate.
     pub async fn check_format(&mut self) -> anyhow::Result<()> {
-        let version = self.agree("format", std::future::ready(Ok(FORMAT_VERSION.to_string()))).await?;
+        let version = self.agree(FORMAT, std::future::ready(Ok(FORMAT_VERSION.to_string()))).await?;
         let foreign =
-            || format!("{} in etcd is not sedcoord's; give another --etcd-prefix", self.key("format"));
-        Ok(check_format(version.parse().with_context(foreign).map_err(crate::BadInput::of)?)?)
+            || format!("{} in etcd is not sedcoord's; give another --etcd-prefix", self.key(FORMAT));
+        check_format(version.parse().with_context(foreign).map_err(crate::BadInput::of)?)?;
+        Ok(())
     }
 
     /// The value of a key that is written once, by the first coordinator to make a `proposal`.

@@ -2,6 +2,7 @@
 //!
 //! | Key, after the prefix | Holds |
 //! |---|---|
+//! | `format` | The version of the records' format, in decimal |
 //! | `records/TABLE/KEY` | A value, or the beginning of a large one |
 //! | `parts/TABLE/KEY/N` | The rest of a large one, from 1 |
 //! | `journal/N`, `journal/whole` | A commit that takes several transactions, until all of them are done |
@@ -27,8 +28,9 @@ pub use self::connection::Failure;
 pub use self::election::{Election, Mandate};
 pub use self::fence::Fence;
 pub use self::settings::Settings;
-use super::{Store, Visit, Write};
+use super::{FORMAT_VERSION, Store, Visit, Write, check_format};
 
+const FORMAT: &str = "format";
 /// etcd allows 128, and a transaction also raises the sequence and may end the journal.
 const MAX_OPERATIONS: usize = 126;
 /// Well within etcd's 1.5 MiB for a request.
@@ -64,12 +66,14 @@ pub struct EtcdStore {
     /// By `TABLE/KEY`: how many further parts a large value has.
     parts: HashMap<String, usize>,
     history_bytes: usize,
+    /// As the key [`FORMAT`] has it.
+    format: u32,
 }
 
 impl EtcdStore {
     /// Finishes or discards a commit that the last leader left half done.
     pub fn open(fence: Fence) -> anyhow::Result<Self> {
-        let mut store = Self { fence, parts: HashMap::new(), history_bytes: 0 };
+        let mut store = Self { fence, parts: HashMap::new(), history_bytes: 0, format: FORMAT_VERSION };
         store.fence.compact();
         if store.get(store.key("journal/whole"))?.is_some() {
             let mut number = 0;
@@ -82,6 +86,10 @@ impl EtcdStore {
             }
         }
         store.fence.write(vec![store.end_journal()])?;
+        // Another leader may have migrated the records since this coordinator joined.
+        if let Some(format) = store.get(store.key(FORMAT))? {
+            store.format = format.value_str()?.parse().context("the format's version in etcd is damaged")?;
+        }
         store.scan("parts/", GetOptions::new().with_keys_only(), |store, name, _| {
             let (name, _) = name.rsplit_once('/').context("a key in etcd is damaged")?;
             *store.parts.entry(name.to_owned()).or_default() += 1;
@@ -180,6 +188,10 @@ impl EtcdStore {
 }
 
 impl Store for EtcdStore {
+    fn format(&mut self) -> anyhow::Result<u32> {
+        Ok(check_format(self.format)?)
+    }
+
     /// What one transaction holds, with a little to spare. A larger commit is written twice, through the journal.
     fn best_commit_size(&self) -> usize {
         MAX_OPERATIONS - 6
@@ -198,7 +210,11 @@ impl Store for EtcdStore {
     }
 
     fn commit(&mut self, writes: &[Write]) -> anyhow::Result<()> {
-        let changes = self.translate(writes);
+        let version = FORMAT_VERSION.to_string();
+        let mut changes = self.translate(writes);
+        if std::mem::replace(&mut self.format, FORMAT_VERSION) != FORMAT_VERSION {
+            changes.insert(self.key(FORMAT), Some(version.as_bytes()));
+        }
         let changes: Vec<Change> = changes.iter().map(|(key, value)| (key.as_str(), *value)).collect();
         let journalled = batches(&changes, MAX_OPERATIONS).len() > 1;
         if journalled {

@@ -34,9 +34,78 @@ fn whole_recordings_are_held_out_with_every_class_that_training_can_spare() {
     assert_eq!(sets.map(|set| numbers(set).len()), [11, 4, 5]);
     assert_eq!(BTreeSet::from_iter(sets.into_iter().flat_map(numbers)).len(), 20);
     assert_eq!(sets.map(|set| classes(set).len()), [3, 2, 1]);
+    assert!(manifest.warnings.iter().all(|warning| !warning.contains("held out")), "{:?}", manifest.warnings);
+    let split = manifest.validation_split.unwrap();
+    assert!(split.starts_with("4 of the strong set's 20 recordings are held out as the validation set"));
+}
+
+#[test]
+fn the_test_set_is_the_same_for_any_classes_and_merges() {
+    let (lab, mut random) = (Lab::new(), fastrand::Rng::with_seed(2));
+    let mut moved_by_classes = 0;
+    for _ in 0..5 {
+        let label = |number: usize| {
+            ["A", "B", "C", "D", "E"][if number < 20 { number % 5 } else { random.usize(..2) }]
+        };
+        let recordings = Vec::from_iter((0..40).map(label).map(|label| (label.to_owned(), String::new())));
+        let split = |lines: &str| {
+            let manifest = inspect(&lab, &recordings, &format!("data.test_share = 0.2\n{lines}")).unwrap();
+            [&manifest.validation, &manifest.tests["held_out"]].map(numbers)
+        };
+        assert_eq!(split("data.split_by = 'classes'"), split(""));
+        for lines in ["data.classes = ['E']", "data.classes = ['D', 'A']", "data.merge.X = ['A', 'C', 'E']"] {
+            assert_eq!(split(lines), split(""), "{lines}");
+            moved_by_classes +=
+                usize::from(split(&format!("{lines}\ndata.split_by = 'classes'")) != split(""));
+        }
+    }
+    assert!(moved_by_classes > 0);
+}
+
+#[test]
+fn a_class_that_the_labels_split_misses_is_validated_but_never_moves_the_test_set() {
+    let lab = Lab::new();
+    let recordings = Vec::from_iter((0..20).map(|number| (format!("L{}", number % 5), String::new())));
+    let shares = "data.validation_share = 0.05\ndata.test_share = 0.2";
+    let all = inspect(&lab, &recordings, shares).unwrap();
+    let mut refused = 0;
+    for label in 0..5 {
+        match inspect(&lab, &recordings, &format!("{shares}\ndata.classes = ['L{label}']")) {
+            Ok(manifest) => {
+                assert_eq!(numbers(&manifest.tests["held_out"]), numbers(&all.tests["held_out"]));
+                assert!(numbers(&manifest.validation).is_superset(&numbers(&all.validation)));
+                assert_eq!([&manifest.strong, &manifest.validation].map(|set| classes(set).len()), [1, 1]);
+            }
+            Err(error) => {
+                assert!(
+                    error.to_string().contains("test set has no event of any of `data.classes`"),
+                    "{error}"
+                );
+                refused += 1;
+            }
+        }
+    }
+    assert_eq!(refused, 1);
+}
+
+#[test]
+fn a_remark_on_every_recording_does_not_keep_them_all_in_training() {
+    let with_remark = |number| (format!("Owl,\n{number}.wav,0,0.01,Remark {number}"), String::new());
+    let recordings = Vec::from_iter((0..10).map(with_remark));
+    let manifest =
+        inspect(&Lab::new(), &recordings, "data.classes = ['Owl']\ndata.test_share = 0.3").unwrap();
+    let sets = [&manifest.strong, &manifest.validation, &manifest.tests["held_out"]];
+    assert_eq!(sets.map(|set| numbers(set).len()), [5, 2, 3]);
+}
+
+#[test]
+fn a_share_that_the_groups_do_not_allow_is_a_warning() {
+    let recordings = Vec::from_iter((0..20).map(|number| ("Owl".to_owned(), format!("site {}", number % 2))));
+    let manifest = inspect(&Lab::new(), &recordings, "data.validation_share = 0.1").unwrap();
     assert!(
-        manifest.warnings[0]
-            .starts_with("4 of the strong set's 20 recordings are held out as the validation set")
+        manifest.warnings[0].ends_with("although `data.validation_share` asks for 2"),
+        "{:?}",
+        manifest.warnings
     );
 }
 
@@ -53,7 +122,8 @@ fn no_group_is_ever_split() {
         let [trained, held] = [&manifest.strong, &manifest.validation]
             .map(|set| BTreeSet::from_iter(numbers(set).into_iter().map(|number| members[number])));
         assert!(trained.is_disjoint(&held) && !trained.is_empty() && !held.is_empty());
-        assert!(manifest.warnings[0].contains(&format!("{} of {groups} groups kept whole", held.len())));
+        let split = manifest.validation_split.as_ref().unwrap_or(&manifest.warnings[0]);
+        assert!(split.contains(&format!("{} of {groups} groups kept whole", held.len())), "{split}");
     }
 }
 

@@ -11,7 +11,7 @@ use crate::lists;
 pub struct Train {
     /// Epochs in all. With 0, the weights under `start` are only evaluated.
     pub epochs: u32,
-    /// Epochs over which the learning rate and the consistency weight ramp up. May be 0, or exceed `epochs`.
+    /// Epochs over which the learning rate and the consistency weight ramp up. By default a quarter of `epochs`.
     pub warmup_epochs: u32,
     /// By default an epoch ends when the first pool runs out.
     pub steps_per_epoch: Option<u32>,

@@ -3,7 +3,8 @@
 use sedcoord_search::{Past, Point};
 use serde::{Deserialize, Serialize};
 
-use super::{Sweep, Trial, parse, read_experiment, read_in};
+use super::{Sweep, Trial, parse, read_experiment};
+use crate::Method;
 use crate::variant::{Base, Variant};
 
 /// The search within one variant.
@@ -51,8 +52,8 @@ impl Sweep {
 
     /// Whether the search is one that a file could describe.
     pub(super) fn has_sound_search(&self) -> bool {
-        if let Some((text, folders)) = &self.source {
-            return read_in(text, folders.clone()).is_ok_and(|read| read == *self);
+        if self.search.method == Method::Tpe {
+            return self.read_again(self.defaults).is_some_and(|read| read == *self);
         }
         let mut next = 0;
         let is_sound = |variant: &VariantSearch| {
@@ -67,7 +68,7 @@ impl Sweep {
 
     fn reread(&self, variant: usize) -> Option<(Base<'_>, Variant<'_>)> {
         let (text, folders) = self.source.as_ref()?;
-        let (base, variants) = read_experiment(parse(text).ok()?, folders).ok()?;
+        let (base, variants) = read_experiment(parse(text).ok()?, folders, self.defaults).ok()?;
         Some((base, variants.into_iter().nth(variant)?))
     }
 }

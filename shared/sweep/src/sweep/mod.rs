@@ -1,6 +1,7 @@
 //! Reading a sweep file into its trials.
 
 mod further;
+mod resubmission;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -13,6 +14,7 @@ use serde_json::json;
 use toml::de::DeTable;
 
 use crate::data::Folders;
+use crate::defaults::Defaults;
 use crate::document::{self, Value};
 use crate::error::Fault;
 use crate::validate::check_name;
@@ -41,8 +43,10 @@ pub struct Sweep {
     pub scheduling: Scheduling,
     trials: Vec<Trial>,
     variants: Vec<VariantSearch>,
-    /// What further trials are made from: the file's text, with TPE, and where its paths start.
+    /// The file's text, and where its paths start. A stored sweep has them only if TPE makes further trials.
     source: Option<(String, Folders)>,
+    #[serde(default)]
+    defaults: Defaults,
 }
 
 /// A variant at one point of its search space.
@@ -58,6 +62,9 @@ pub struct Trial {
     pub point: Point,
     /// Every setting, with absolute paths.
     pub settings: Settings,
+    /// The file states no `data.validation_share`, so its author may not expect recordings to be held out.
+    #[serde(default)]
+    pub has_default_validation_share: bool,
 }
 
 impl Sweep {
@@ -102,7 +109,11 @@ impl Sweep {
         checked
             .and_then(|()| self.trials.iter().try_for_each(trial))
             .map_err(|invalid| invalid.to_string())?;
-        if self.has_sound_search() { Ok(()) } else { Err("its trials do not match its search".into()) }
+        if self.has_sound_search() {
+            Ok(())
+        } else {
+            Err("its trials do not match its search; submit it with the coordinator's release".into())
+        }
     }
 }
 
@@ -111,17 +122,17 @@ fn read_sweep(text: &str, path: &Path) -> Result<Sweep, Fault> {
     let folder = path.parent().filter(|folder| folder.to_str().is_some());
     let folder = folder.ok_or_else(|| Fault::new("the path of the sweep file's folder must be UTF-8"))?;
     let home = std::env::home_dir().filter(|home| home.to_str().is_some());
-    read_in(text, Folders { file: folder.to_owned(), home })
+    read_in(text, Folders { file: folder.to_owned(), home }, Defaults::LATEST)
 }
 
-fn read_in(text: &str, folders: Folders) -> Result<Sweep, Fault> {
+fn read_in(text: &str, folders: Folders, defaults: Defaults) -> Result<Sweep, Fault> {
     let file = parse(text)?;
     keys::check_settings_and(&file, own_keys())?;
     let name = read_name(file.get("name").ok_or_else(|| Fault::new("the sweep needs a `name`"))?)?;
     let seeds = file.get("seeds").map_or(Ok(vec![DEFAULT_SEED]), read_seeds)?;
     let grams_co2_per_kwh = document::find(&file, CARBON_INTENSITY).map(read_carbon_intensity).transpose()?;
     let scheduling = file.get("scheduling").map(read_scheduling).transpose()?.unwrap_or_default();
-    let (base, variants) = read_experiment(file, &folders)?;
+    let (base, variants) = read_experiment(file, &folders, defaults)?;
 
     let sizes: Vec<usize> =
         variants.iter().map(|variant| variant.size(&base.search)).collect::<Result<_, _>>()?;
@@ -140,7 +151,7 @@ fn read_in(text: &str, folders: Folders) -> Result<Sweep, Fault> {
         });
         trials.extend(own);
     }
-    let source = is_tpe.then(|| (text.to_owned(), folders.clone()));
+    let source = Some((text.to_owned(), folders.clone()));
     Ok(Sweep {
         name,
         seeds,
@@ -150,6 +161,7 @@ fn read_in(text: &str, folders: Folders) -> Result<Sweep, Fault> {
         trials,
         variants: searches,
         source,
+        defaults,
     })
 }
 
@@ -185,13 +197,14 @@ pub(crate) fn own_keys() -> serde_json::Value {
 fn read_experiment<'a>(
     mut table: DeTable<'a>,
     folders: &'a Folders,
+    defaults: Defaults,
 ) -> Result<(Base<'a>, Vec<Variant<'a>>), Fault> {
     let search = table.get("search").map_or(Ok(Search::default()), Search::read)?;
     let variants = variant::read_all(table.remove("variants"), table.remove("space"))?;
     for key in own_keys().as_object().into_iter().flat_map(serde_json::Map::keys) {
         table.remove(key.as_str());
     }
-    Ok((Base { table, folders, search }, variants))
+    Ok((Base { table, folders, defaults, search }, variants))
 }
 
 pub(crate) fn read_name(value: &Value) -> Result<String, Fault> {

@@ -96,7 +96,7 @@ fn a_trial_that_led_and_then_failed_costs_no_other_its_place() {
 
 #[test]
 fn a_schedule_that_leaves_no_rung_is_warned_of() {
-    for train in ["epochs = 10", "epochs = 20, warmup_epochs = 2, validate_every = 20"] {
+    for train in ["epochs = 10, warmup_epochs = 10", "epochs = 20, warmup_epochs = 2, validate_every = 20"] {
         let mut lab = Lab::default();
         lab.submit("a", &format!("{GRID}\n{ASHA}\ntrain = {{ {train} }}"));
         assert!(lab.results("a")["warnings"][0].as_str().unwrap().contains("`search.first_rung`"));
