@@ -12,6 +12,7 @@ mod own_data;
 mod predict;
 mod ranks;
 mod recipe;
+mod released;
 mod report;
 mod search;
 mod start;
