@@ -74,7 +74,7 @@ fn fit(draft: &mut Draft, report: &Report, Settings { features, train, model, ..
     }
 
     draft.suggest("train.epochs", train.epochs, "");
-    draft.suggest("train.warmup_epochs", train.warmup_epochs, "");
+    draft.suggest("train.warmup_epochs", train.warmup_epochs, "by default a quarter of the epochs");
     let steps = report.epoch_steps(train);
     if steps < FEWEST_STEPS {
         draft.set(

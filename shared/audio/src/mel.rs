@@ -158,11 +158,9 @@ fn interleave<S: Simd>(samples: &[f32], stride: usize, vectors: &mut [S::f32s]) 
 }
 
 fn bands(features: &Features) -> Vec<Band> {
-    let [low, high] = [features.f_min, features.f_max].map(|hertz| (1.0 + hertz / 700.0).ln());
-    let corner = |index| 700.0 * (low + (high - low) * index as f64 / (features.n_mels + 1) as f64).exp_m1();
-    let bin_hertz = f64::from(features.sample_rate) / features.n_fft as f64;
+    let bin_hertz = features.bin_hertz();
     let band = |index: usize| {
-        let [left, peak, right] = [index, index + 1, index + 2].map(corner);
+        let [left, peak, right] = [index, index + 1, index + 2].map(|band| features.mel_band_start(band));
         let weight = |bin: usize| {
             let hertz = bin as f64 * bin_hertz;
             ((hertz - left) / (peak - left)).min((right - hertz) / (right - peak)).max(0.0) as f32
@@ -177,6 +175,21 @@ fn bands(features: &Features) -> Vec<Band> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_bands_that_the_settings_call_empty_are_those_without_weight() {
+        let mut counts = Vec::new();
+        for (sample_rate, f_min) in [(16_000, 0.0), (44_100, 50.0), (250_000, 0.0)] {
+            for (n_fft, n_mels) in [(2048, 128), (512, 128), (256, 64), (100, 300)] {
+                let f_max = f64::from(sample_rate) / 2.0;
+                let features = Features { sample_rate, n_fft, n_mels, f_min, f_max, ..Features::default() };
+                let is_empty = |band: &Band| band.weights.iter().all(|&weight| weight == 0.0);
+                counts.push(bands(&features).into_iter().filter(is_empty).count());
+                assert_eq!(counts.last(), Some(&features.empty_mel_bands()), "{features:?}");
+            }
+        }
+        assert!(counts[0] == 0 && counts[1] > 0);
+    }
 
     #[test]
     fn the_width_of_the_vectors_does_not_matter() {

@@ -47,6 +47,27 @@ impl Features {
         (self.clip_seconds * f64::from(sample_rate)).round() as usize
     }
 
+    /// The hertz from one FFT bin to the next.
+    pub fn bin_hertz(&self) -> f64 {
+        f64::from(self.sample_rate) / self.n_fft as f64
+    }
+
+    /// The frequency in hertz at which the mel band `index` begins, on the HTK scale. It peaks where the next band
+    /// begins, and ends where the one after that does.
+    pub fn mel_band_start(&self, index: usize) -> f64 {
+        let [low, high] = [self.f_min, self.f_max].map(|hertz| (1.0 + hertz / 700.0).ln());
+        700.0 * (low + (high - low) * index as f64 / (self.n_mels + 1) as f64).exp_m1()
+    }
+
+    /// How many mel bands lie between two FFT bins, and so are 0 whatever the sound.
+    pub fn empty_mel_bands(&self) -> usize {
+        let is_empty = |&band: &usize| {
+            let first_bin_inside = (self.mel_band_start(band) / self.bin_hertz()).floor() + 1.0;
+            first_bin_inside * self.bin_hertz() >= self.mel_band_start(band + 2)
+        };
+        (0..self.n_mels).filter(is_empty).count()
+    }
+
     /// Mel frames in a window. They are centred on multiples of the hop.
     pub fn frames(&self) -> usize {
         1 + self.samples() / self.hop

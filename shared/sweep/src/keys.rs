@@ -11,6 +11,8 @@ use crate::{Embedding, Extractor, ExtractorKind, Fusion, Settings, Source, Vecto
 
 /// Stands for a name that the user chooses.
 const ANY_NAME: &str = "NAME";
+/// A shorter beginning of a key is too often that of another word.
+const MIN_ABBREVIATION: usize = 4;
 
 /// The tree of settings, taken from their types so that the two cannot drift apart.
 static SETTINGS: LazyLock<Json> = LazyLock::new(|| {
@@ -69,9 +71,7 @@ impl Walk<'_> {
             };
             for item in items {
                 let table = item.get_ref().as_table().ok_or_else(|| {
-                    let keys: Vec<&str> =
-                        fields.as_object().into_iter().flat_map(Map::keys).map(String::as_str).collect();
-                    Fault::at(item, format!("`{name}` must be a table, with keys from: {}", keys.join(", ")))
+                    Fault::at(item, format!("`{name}` must be a table, with keys from: {}", key_list(fields)))
                 })?;
                 self.table(table, fields, &format!("{name}."))?;
             }
@@ -85,22 +85,43 @@ impl Walk<'_> {
         list(siblings, prefix, &mut known);
         list(self.root, "", &mut known);
         let typed: String = key.get_ref().to_lowercase().chars().take(100).collect();
-        // Comparing last parts finds a right key in the wrong table; between equals, the same table wins.
-        let likeness = |candidate: &String| {
-            let last = candidate.rsplit('.').next().unwrap_or_default();
-            let same_table = candidate.strip_suffix(last) == Some(prefix);
-            let spelling =
-                strsim::jaro_winkler(&typed, last).max(strsim::normalized_levenshtein(&typed, candidate));
-            spelling + if same_table { 0.1 } else { 0.0 }
+        let near =
+            known.iter().filter_map(|candidate| Some((distance(&typed, prefix, candidate)?, candidate)));
+        let advice = match (near.min_by_key(|(distance, _)| *distance), prefix.strip_suffix('.')) {
+            (Some((_, nearest)), _) => format!("the nearest known key is `{nearest}`"),
+            (None, Some(table)) => format!("the keys of `{table}` are {}", key_list(siblings)),
+            (None, None) => format!("the keys here are {}", key_list(siblings)),
         };
-        let nearest = known
-            .iter()
-            .rev()
-            .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
-            .cloned()
-            .unwrap_or_default();
-        Fault::at(key, format!("unknown key `{name}`; the nearest known key is `{nearest}`"))
+        Fault::at(key, format!("unknown key `{name}`; {advice}"))
     }
+}
+
+/// How far a known key is from the one that was typed. Earlier fields count for more.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Distance {
+    /// One is only a part of the other.
+    is_partial: bool,
+    in_other_table: bool,
+    edits: usize,
+}
+
+/// From the key `typed` in the table `prefix` to the dotted `candidate`, if a user could have meant that one.
+fn distance(typed: &str, prefix: &str, candidate: &str) -> Option<Distance> {
+    let last = candidate.rsplit('.').next().filter(|last| *last != ANY_NAME)?;
+    let in_other_table = candidate.strip_suffix(last) != Some(prefix);
+    // Comparing last parts finds a right key in the wrong table, and comparing whole keys finds `train_epochs`.
+    let edits = strsim::osa_distance(typed, last).min(strsim::osa_distance(typed, candidate));
+    let allowed = if in_other_table { usize::from(last.len() > 4) } else { (last.len() / 4).clamp(1, 2) };
+    let holds = |whole: &str, part: &str| {
+        whole.split('_').any(|word| word == part) || part.len() >= MIN_ABBREVIATION && whole.starts_with(part)
+    };
+    let is_partial = edits > allowed;
+    let is_near = !is_partial || !in_other_table && (holds(typed, last) || holds(last, typed));
+    is_near.then_some(Distance { is_partial, in_other_table, edits })
+}
+
+fn key_list(table: &Json) -> String {
+    Vec::from_iter(table.as_object().into_iter().flat_map(Map::keys).map(String::as_str)).join(", ")
 }
 
 /// The keys under a branch that is a table, or a list of tables.

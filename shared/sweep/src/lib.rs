@@ -33,6 +33,7 @@ mod start;
 mod sweep;
 mod validate;
 mod variant;
+mod warnings;
 
 pub use additions::known_additions;
 pub use data::{Data, Missing, Source, SplitBy};

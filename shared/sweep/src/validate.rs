@@ -7,9 +7,10 @@ use std::ops::RangeInclusive;
 use sedcoord_tables::label_key;
 use unicode_normalization::char::is_combining_mark;
 
-use crate::{Data, Fusion, Median, Settings, Source, Tap, Train, Vector};
+use crate::{Data, Fusion, Median, Settings, Source, Tap, Vector};
 
 pub(crate) const MAX_NAME_CHARS: usize = 64;
+pub(crate) const MAX_N_FFT: usize = 65_536;
 
 /// A setting that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -62,17 +63,6 @@ impl Settings {
         self.validate_data()
     }
 
-    /// What the user should know of these settings, although it stops nothing.
-    pub fn warnings(&self) -> Vec<String> {
-        let Train { epochs, warmup_epochs, .. } = self.train;
-        Vec::from_iter((epochs > 0 && warmup_epochs > epochs).then(|| {
-            format!(
-                "the warm-up of {warmup_epochs} epochs outlasts the training, so `train.lr` is never reached; set \
-                 `train.warmup_epochs` below `train.epochs`"
-            )
-        }))
-    }
-
     /// Checks all but the data, which a model file leaves out.
     pub fn validate_network(&self) -> Result<(), Invalid> {
         self.validate_features()?;
@@ -86,7 +76,7 @@ impl Settings {
     fn validate_features(&self) -> Checked {
         let features = &self.features;
         within("features.sample_rate", features.sample_rate, 1000..=768_000)?;
-        within("features.n_fft", features.n_fft, 16..=65_536)?;
+        within("features.n_fft", features.n_fft, 16..=MAX_N_FFT)?;
         require("features.n_fft", features.n_fft.is_multiple_of(2), || "must be even".into())?;
         within("features.hop", features.hop, 1..=features.n_fft)?;
         within("features.n_mels", features.n_mels, 1..=1024)?;

@@ -105,6 +105,13 @@ fn an_unknown_key_gives_its_line_and_the_nearest_known_one() {
         ("epochs = 1", 3, "train.epochs"),
         ("[train]\nepoch = 1", 4, "train.epochs"),
         ("[train]\ndropout = 0.1", 4, "model.dropout"),
+        ("train.batch_size = 1", 3, "train.batch"),
+        ("train.warmup = 1", 3, "train.warmup_epochs"),
+        ("train.n_epochs = 1", 3, "train.epochs"),
+        ("train_epochs = 1", 3, "train.epochs"),
+        ("features.hop_length = 1", 3, "features.hop"),
+        ("features.nfft = 1", 3, "features.n_fft"),
+        ("[augmentation]", 3, "augment"),
         ("[Model]\ndropout = 0.1", 3, "model"),
         ("[[variants]]\nname = 'a'\nmodel.gru_hiden = 1", 5, "model.gru_hidden"),
         ("[[variants]]\nname = 'a'\nserch = false", 5, "search"),
@@ -327,4 +334,29 @@ fn a_sweep_keeps_its_defaults_for_as_long_as_it_keeps_a_trial() {
     assert_eq!(warm_ups("train.epochs = 8\nspace.'model.dropout' = [0.1, 0.2]"), [2, 2]);
     assert_eq!(warm_ups("train.epochs = 8\ndata.classes = ['Dog']"), [2]);
     assert_eq!(warm_ups("train = { epochs = 8, warmup_epochs = 3 }"), [3]);
+}
+
+#[test]
+fn mel_bands_that_no_bin_reaches_are_warned_of_with_a_size_that_mends_it() {
+    let warnings = |rest| parse(rest).unwrap().trials()[0].settings.warnings();
+    let warning = &warnings("features.n_fft = 256")[0];
+    assert!(
+        warning.contains("of the 128 mel bands") && warning.contains("`features.n_fft` to 1024"),
+        "{warning}"
+    );
+    assert_eq!([warnings("features.n_fft = 512").len(), warnings("features.n_fft = 1024").len()], [1, 0]);
+}
+
+#[test]
+fn an_unknown_key_that_is_like_no_other_gives_the_keys_of_its_table() {
+    for (rest, line, words) in [
+        ("[train]\noptimizer = 'sgd'", 4, "the keys of `train` are epochs, warmup_epochs, "),
+        ("train.learning_rate = 0.1", 3, " batch, lr, "),
+        ("model.kernel = 3", 3, "the keys of `model` are channels, "),
+        ("features.foo = 3", 3, "the keys of `features` are sample_rate, "),
+        ("data.tests.eval = { audio = 'a', notes = 'b' }", 3, "the keys of `data.tests.eval` are audio, "),
+        ("description = 'mine'", 3, "the keys here are name, seeds, "),
+    ] {
+        assert_refused(rest, line, words);
+    }
 }
