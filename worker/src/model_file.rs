@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
-use sedcoord_data::{Digest, Manifest, Recording, Set};
+use sedcoord_data::{Digest, Manifest, Recording, SeenAudio, Set};
 use sedcoord_metrics::PostProcess;
 use sedcoord_model::{Crnn, Weights};
-use sedcoord_outputs::model::{CLASSES, EXTRACTOR_DIGEST, FORMAT, ORIGIN, PREFIXES, TUNED};
-use sedcoord_sweep::{Data, Settings};
+use sedcoord_outputs::model::{
+    CLASSES, EXTRACTOR_DIGEST, FORMAT, ORIGIN, PREFIXES, SEEN_AUDIO, SETTINGS, TUNED,
+};
+use sedcoord_sweep::Settings;
 use serde_json::{Value, json};
 use tch::{Device, Tensor};
 
@@ -35,12 +37,24 @@ impl Notes {
     pub fn read(path: &Path) -> anyhow::Result<Option<Notes>> {
         let Some(file) = Reader::open_if_ours(path, &FORMAT)? else { return Ok(None) };
         Ok(Some(Notes {
-            settings: file.note("settings")?,
+            settings: file.note(SETTINGS)?,
             classes: file.note(CLASSES)?,
             extractor_digest: file.note(EXTRACTOR_DIGEST)?,
             tuned: file.note(TUNED)?,
         }))
     }
+}
+
+/// The audio that the model in the file at `path` has seen, if that can be known. `manifest` is the data of a job that
+/// is to start from it, and does not name that start yet.
+pub fn seen_audio(path: &Path, manifest: &Manifest) -> anyhow::Result<Option<SeenAudio>> {
+    let Some(file) = Reader::open_if_ours(path, &FORMAT)? else { return Ok(None) };
+    if let Some(seen) = file.optional_note(SEEN_AUDIO)? {
+        return Ok(Some(seen));
+    }
+    // The first release recorded one digest of all the data, which tells only if that was this job's data too.
+    let origin = file.optional_note::<Value>(ORIGIN)?.unwrap_or_default();
+    Ok((origin["training_digest"] == json!(manifest.training_digest())).then(|| manifest.seen_audio(true)))
 }
 
 impl Model {
@@ -54,9 +68,8 @@ impl Model {
         steps: u64,
     ) -> anyhow::Result<()> {
         let mut file = Writer::new(&FORMAT);
-        // Models get passed around, and the paths of someone's data are nobody else's business. The one path that
-        // stays is the extractor's, without which the model cannot be used.
-        file.note("settings", &Settings { data: Data::default(), start: None, ..settings.clone() });
+        file.note(SETTINGS, &settings.for_model_file());
+        file.note(SEEN_AUDIO, &manifest.seen_audio(settings.train.epochs > 0));
         file.note(CLASSES, &manifest.classes);
         file.note(EXTRACTOR_DIGEST, &manifest.extractor.map(|extractor| extractor.digest));
         file.note(TUNED, &self.tuned);

@@ -74,6 +74,10 @@ impl Reader {
         self.0.note(key)
     }
 
+    pub fn optional_note<T: serde::de::DeserializeOwned>(&self, key: &str) -> anyhow::Result<Option<T>> {
+        self.0.optional_note(key)
+    }
+
     /// Fills each float32 tensor from the stored one called `prefix` and its name.
     pub fn fill<'a>(
         &self,

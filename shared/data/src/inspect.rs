@@ -122,6 +122,7 @@ impl<'a> Inspection<'a> {
                 .collect(),
             extractor: None,
             start: None,
+            seen_by_start: None,
             validation_split: findings.validation_split.take(),
             warnings: Vec::new(),
         };

@@ -8,7 +8,7 @@ use sedcoord_audio::Decoder;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Error, Result};
+use crate::{Error, Result, SeenAudio};
 
 pub(crate) const VERSION: u32 = 1;
 
@@ -36,6 +36,9 @@ pub struct Manifest {
     /// Of the trial's starting weights, if it has any. Whoever can read them fills this in.
     #[serde(default)]
     pub start: Option<Digest>,
+    /// What those weights have seen, if their file says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seen_by_start: Option<SeenAudio>,
     /// A sentence on the recordings that were held out for validation. It is a warning if nobody asked for that.
     #[serde(default)]
     pub validation_split: Option<String>,
@@ -76,6 +79,9 @@ pub struct Recording {
     pub path: PathBuf,
     /// Of the file's bytes.
     pub digest: Digest,
+    /// The digest of its samples. Silence has none, and nor has any clip in a manifest of the first release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sound: Option<Digest>,
     /// The file's own rate, in hertz.
     pub sample_rate: u32,
     /// Samples in each channel; at least one.
@@ -142,21 +148,29 @@ impl TryFrom<String> for Digest {
 impl Manifest {
     /// Reads what [`Manifest::save`] wrote.
     pub fn load(path: &Path) -> Result<Self> {
+        let bytes = fs::read(path);
+        Self::from_bytes(
+            path,
+            &bytes.map_err(|cause| Error::input(path, format!("cannot read the manifest: {cause}")))?,
+        )
+    }
+
+    /// Like [`Manifest::load`], for `bytes` as the contents of the file at `path`.
+    pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
         struct Header {
             version: u32,
         }
         let unreadable =
             |cause: &dyn std::error::Error| Error::input(path, format!("cannot read the manifest: {cause}"));
-        let bytes = fs::read(path).map_err(|cause| unreadable(&cause))?;
-        let Header { version } = serde_json::from_slice(&bytes).map_err(|cause| unreadable(&cause))?;
+        let Header { version } = serde_json::from_slice(bytes).map_err(|cause| unreadable(&cause))?;
         if version != VERSION {
             return Err(Error::input(
                 path,
                 format!("the manifest has version {version}; this sedcoord reads {VERSION}"),
             ));
         }
-        serde_json::from_slice(&bytes).map_err(|cause| unreadable(&cause))
+        serde_json::from_slice(bytes).map_err(|cause| unreadable(&cause))
     }
 
     /// Writes the manifest as JSON, atomically and with mode 0600.

@@ -188,11 +188,12 @@ impl Clips {
 impl Clip {
     /// Absent if the audio is missing or unreadable.
     pub fn recording(&self) -> Option<Recording> {
-        let AudioFacts { digest, sample_rate, frames, .. } = self.audio?;
+        let AudioFacts { digest, sound, sample_rate, frames } = self.audio?;
         Some(Recording {
             name: self.name.clone(),
             path: self.path.clone()?,
             digest,
+            sound,
             sample_rate,
             frames,
             stated_seconds: self.stated_seconds,

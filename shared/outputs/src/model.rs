@@ -15,3 +15,7 @@ pub const TUNED: &str = "tuned_postprocess";
 pub const EXTRACTOR_DIGEST: &str = "extractor_digest";
 /// The entry that says from what data, and by which release, the model was made.
 pub const ORIGIN: &str = "origin";
+/// The entry with the settings that it was trained with, less the paths of its data.
+pub const SETTINGS: &str = "settings";
+/// The entry with fingerprints of the audio that it has seen. The first release's models lack it.
+pub const SEEN_AUDIO: &str = "seen_audio";

@@ -97,6 +97,11 @@ impl Reader {
         serde_json::from_str(text).with_context(|| format!("the entry {key} of {} is unreadable", self.name))
     }
 
+    /// Like [`Reader::note`], for an entry that earlier releases did not write.
+    pub fn optional_note<T: DeserializeOwned>(&self, key: &str) -> anyhow::Result<Option<T>> {
+        self.metadata.contains_key(key).then(|| self.note(key)).transpose()
+    }
+
     /// The tensors by name.
     pub fn tensors(&self) -> anyhow::Result<SafeTensors<'_>> {
         Ok(SafeTensors::deserialize(&self.bytes)?)

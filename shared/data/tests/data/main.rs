@@ -8,5 +8,6 @@ mod inspect;
 mod lab;
 mod own_files;
 mod reference;
+mod seen;
 mod synth;
 mod windows;

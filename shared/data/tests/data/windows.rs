@@ -11,6 +11,7 @@ fn recording(frames: u64, sample_rate: u32, events: Vec<Event>) -> Recording {
         name,
         path,
         digest: Digest([0; 32]),
+        sound: None,
         sample_rate,
         frames,
         stated_seconds: None,

@@ -126,6 +126,12 @@ impl Settings {
         settings
     }
 
+    /// The settings as a model file holds them. Models get passed around, and the paths of someone's data are nobody
+    /// else's business. The one path that stays is the extractor's, without which the model cannot be used.
+    pub fn for_model_file(&self) -> Json {
+        Self { data: self.data.without_paths(), start: None, ..self.clone() }.to_portable_json()
+    }
+
     /// Those of the [`known_additions`] that these settings use.
     pub fn additions(&self) -> BTreeSet<String> {
         omit_unused(&mut json!(self))
