@@ -19,7 +19,7 @@ const MAX_VALUES: usize = 1 << 28;
 
 /// The weights that some settings name, found on this machine.
 pub struct Located<'a> {
-    /// Of the file's contents.
+    /// This covers the file's contents, and any settings beside it that change the embeddings.
     pub digest: Digest,
     request: Request,
     settings: &'a Settings,
@@ -29,6 +29,12 @@ pub struct Located<'a> {
 impl<'a> Located<'a> {
     /// `None` if the network fuses nothing. Weights on the Hub are downloaded if need be.
     pub fn find(settings: &'a Settings) -> anyhow::Result<Option<Self>> {
+        Self::find_again(settings, None)
+    }
+
+    /// Like [`Located::find`], for weights whose digest was `recorded` by a model or an inspection. If that is the
+    /// digest of the file alone, the embeddings were made with the default configuration, and so they are again.
+    pub fn find_again(settings: &'a Settings, recorded: Option<Digest>) -> anyhow::Result<Option<Self>> {
         let Some((embedding, extractor)) = settings.embedded() else { return Ok(None) };
         let output = match embedding.fusion {
             Fusion::Global => Output::Global,
@@ -37,10 +43,17 @@ impl<'a> Located<'a> {
         };
         // A slow download must not be taken for a stall.
         sedcoord_extractors::locate(extractor, link::repeat_progress)?;
-        let request = Request::new(extractor, embedding.tap(), &[output])?;
+        let mut request = Request::of_weights_alone(extractor, embedding.tap(), &[output])?;
         let unreadable = || BadInput(format!("cannot read the weights {}", request.file().display()));
         ensure!(request.file().is_file(), unreadable());
-        let digest = File::open(request.file()).and_then(Digest::of_reader).with_context(unreadable)?;
+        let mut digest = File::open(request.file()).and_then(Digest::of_reader).with_context(unreadable)?;
+        if recorded != Some(digest) {
+            request = request.configured(extractor)?;
+        }
+        let configuration = request.configuration();
+        if !configuration.is_empty() {
+            digest = Digest::of(format!("{digest}{configuration}").as_bytes());
+        }
         Ok(Some(Located { digest, request, settings, fusion: embedding.fusion }))
     }
 

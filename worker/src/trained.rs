@@ -77,7 +77,7 @@ impl Trained {
     }
 
     /// What can be told of a file that sedcoord did not write.
-    pub fn foreign<'a>(&'a self, prefix: &'a str) -> Foreign<'a> {
+    pub fn foreign<'a>(&'a self, prefix: &'a str) -> anyhow::Result<Foreign<'a>> {
         Foreign::new(&self.file, prefix)
     }
 

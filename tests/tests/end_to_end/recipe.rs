@@ -59,6 +59,8 @@ fn the_recipes_files_give_pytorchs_scores_or_a_reason() {
     for (options, words) in [
         ("signed.ckpt", "--signed-input"),
         ("standardised.ckpt", "scaler.normtype"),
+        ("spectra.pt", "a TorchScript program"),
+        ("clip.wav", "an audio file"),
         ("fusing.pt", "--extractor"),
         (&format!("fusing.pt {extractor}"), "--fusion"),
     ] {

@@ -80,7 +80,9 @@ def save_checkpoint(name: str, student: Any, teacher: Any, **changes: Any) -> No
         "epoch": 3,
         "state_dict": both.state_dict() | {"mel_spec.spectrogram.window": torch.ones(2048)},
         "callbacks": {
-            "ModelCheckpoint{'monitor': 'val/obj_metric'}": {"best_model_score": torch.tensor(1.0)}
+            "ModelCheckpoint{'monitor': 'val/obj_metric'}": {"best_model_score": torch.tensor(1.0)},
+            # Lightning before 1.5 keys a callback's state by its class.
+            Trap: {"best_score": torch.tensor(1.0)},
         },
         "optimizer_states": [
             {"state": {0: {"exp_avg": torch.zeros(3)}}, "param_groups": [{"betas": (0.9, 0.999)}]}

@@ -2,6 +2,8 @@
 
 use tch::{Device, Kind, Tensor};
 
+use crate::ast::Config;
+
 /// Samples from one frame to the next, for both networks.
 pub const HOP: i64 = 160;
 const FFT: i64 = 512;
@@ -75,32 +77,38 @@ impl Slaney {
     }
 }
 
-/// AST's features: Kaldi's filter bank, padded to a fixed length and scaled by AudioSet's statistics.
-pub struct Kaldi(Bank);
+/// AST's features: Kaldi's filter bank, padded to a fixed length and scaled by the training data's statistics.
+pub struct Kaldi {
+    bank: Bank,
+    config: Config,
+}
 
 impl Kaldi {
     pub const BANDS: i64 = 128;
-    pub const FRAMES: i64 = 1024;
     pub const WINDOW: i64 = 400;
-    /// The longest waveform that gives no more than [`Kaldi::FRAMES`].
-    pub const MAX_SAMPLES: i64 = Self::WINDOW + Self::FRAMES * HOP - 1;
 
-    pub fn new(device: Device) -> Kaldi {
+    pub fn new(config: Config, device: Device) -> Kaldi {
         let mel = |hertz: f64| 1127.0 * (hertz / 700.0).ln_1p();
         let points: Vec<f64> = corners(mel(20.0), mel(8000.0), Self::BANDS).collect();
-        Kaldi(Bank::new(Self::WINDOW, false, &triangles(&points, mel, |_| 1.0), device))
+        Kaldi { bank: Bank::new(Self::WINDOW, false, &triangles(&points, mel, |_| 1.0), device), config }
+    }
+
+    /// The longest waveform that gives no more than `frames`.
+    pub fn max_samples(frames: i64) -> i64 {
+        Self::WINDOW + frames * HOP - 1
     }
 
     pub fn macs(samples: i64) -> i64 {
         (1 + (samples - Self::WINDOW) / HOP) * BINS * Self::BANDS
     }
 
-    /// `[rows, FRAMES, BANDS]`, from [`Kaldi::WINDOW`] to [`Kaldi::MAX_SAMPLES`] samples.
+    /// `[rows, frames, BANDS]`, from [`Kaldi::WINDOW`] to [`Kaldi::max_samples`] samples.
     pub fn features(&self, waveforms: &Tensor) -> Tensor {
         let frames = waveforms.unfold(1, Self::WINDOW, HOP);
         let frames = &frames - frames.mean_dim(2, true, Kind::Float);
         let before = Tensor::cat(&[frames.narrow(2, 0, 1), frames.narrow(2, 0, Self::WINDOW - 1)], 2);
-        let level = self.0.power(&(frames - before * 0.97)).clamp_min_(f64::from(f32::EPSILON)).log_();
-        (level.constant_pad_nd([0, 0, 0, Self::FRAMES - level.size()[1]]) + 4.267_739_3) / (2.0 * 4.568_997_4)
+        let level = self.bank.power(&(frames - before * 0.97)).clamp_min_(f64::from(f32::EPSILON)).log_();
+        let Config { frames, mean, divisor, .. } = self.config;
+        (level.constant_pad_nd([0, 0, 0, frames - level.size()[1]]) - mean) / divisor
     }
 }

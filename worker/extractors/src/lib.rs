@@ -18,12 +18,14 @@
 
 mod ast;
 mod cnn14;
+mod format;
 mod front_end;
 mod layers;
 mod locate;
 mod script;
 mod state_dict;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 pub use locate::locate;
@@ -97,23 +99,49 @@ pub struct Request {
     sample_rate: u32,
     tap: Tap,
     outputs: Vec<Output>,
+    ast: ast::Config,
 }
 
 impl Request {
-    /// Checks the settings and [`locate`]s the weights, which may download them.
+    /// Checks the settings, [`locate`]s the weights, which may download them, and reads their configuration.
     ///
     /// # Panics
     /// If `outputs` is empty.
     pub fn new(extractor: &Extractor, tap: Tap, outputs: &[Output]) -> Result<Request> {
-        assert!(!outputs.is_empty(), "an extractor is asked for something");
-        extractor.check(tap).map_err(Error::Input)?;
-        let (kind, sample_rate) = (extractor.kind, extractor.rate());
-        Ok(Request { kind, file: locate(extractor, || ())?, sample_rate, tap, outputs: outputs.to_vec() })
+        Request::of_weights_alone(extractor, tap, outputs)?.configured(extractor)
     }
 
-    /// The one file that the embeddings depend on.
+    /// Like [`Request::new`], but the files beside the weights are not read.
+    pub fn of_weights_alone(extractor: &Extractor, tap: Tap, outputs: &[Output]) -> Result<Request> {
+        assert!(!outputs.is_empty(), "an extractor is asked for something");
+        extractor.check(tap).map_err(Error::Input)?;
+        Ok(Request {
+            kind: extractor.kind,
+            file: locate(extractor, || ())?,
+            sample_rate: extractor.rate(),
+            tap,
+            outputs: outputs.to_vec(),
+            ast: ast::Config::default(),
+        })
+    }
+
+    /// Follows the configuration that `transformers` saved beside an AST. Other weights have none.
+    pub fn configured(mut self, extractor: &Extractor) -> Result<Request> {
+        if self.kind == ExtractorKind::Ast && ast::is_from_transformers(&self.file) {
+            self.ast = ast::Config::beside(extractor, &self.file)?;
+        }
+        Ok(self)
+    }
+
+    /// The file of weights.
     pub fn file(&self) -> &Path {
         &self.file
+    }
+
+    /// What the embeddings depend on besides [`Request::file`] and the settings. It is empty unless a configuration
+    /// beside the weights departs from the defaults.
+    pub fn configuration(&self) -> String {
+        self.ast.identity()
     }
 
     /// The rate in hertz of the waveforms that it takes.
@@ -137,7 +165,7 @@ impl Request {
         let mut backend = Backend::choose(precision, device);
         if backend.tuned && self.kind != ExtractorKind::Torchscript && !self.agrees_with_plain(backend)? {
             tracing::warn!(
-                "the extractor's {backend} path disagrees with the plain one, which is used instead"
+                "the extractor's {backend} path fails or disagrees with the plain one, which is used instead"
             );
             backend.tuned = false;
         }
@@ -148,14 +176,17 @@ impl Request {
     fn agrees_with_plain(&self, backend: Backend) -> Result<bool> {
         let (few, depth) = match self.kind {
             ExtractorKind::Panns => (4, cnn14::Checkpoint::open(self)?.depth),
-            _ => (2, self.tap.layer.unwrap_or(usize::MAX)),
+            _ => (2, self.tap.layer.unwrap_or(self.ast.layers)),
         };
         let tap = Tap { layer: Some(depth.min(few)), ..Tap::default() };
         let shallow = Request { tap, outputs: vec![Output::Frames], ..self.clone() };
         let chirp =
             (Tensor::arange(16_000, (Kind::Float, Device::Cpu)).square() * 9e-5).sin().unsqueeze(0) * 0.3;
         let embed = |backend| Ok(shallow.load_on(backend)?.embed(&chirp)?.remove(0));
-        let (plain, tuned): (Tensor, Result<Tensor>) = (embed(backend.exact())?, embed(backend));
+        let plain: Tensor = embed(backend.exact())?;
+        // A kernel that cannot be compiled for this GPU is a panic.
+        let tuned: std::thread::Result<Result<Tensor>> = catch_unwind(AssertUnwindSafe(|| embed(backend)));
+        let Ok(tuned) = tuned else { return Ok(false) };
         let norm = |tensor: &Tensor| tensor.norm().double_value(&[]);
         Ok(tuned.is_ok_and(|tuned| norm(&(tuned - &plain)) <= SELF_CHECK_TOLERANCE * norm(&plain)))
     }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tch::{CModule, Device, IValue, Kind, TchError, Tensor};
 
+use crate::format::Format;
 use crate::{Description, Error, Network, Output, Request, Result};
 
 const CONTRACT: &str =
@@ -33,6 +34,11 @@ fn blame(file: &Path, doing: &str, error: &TchError) -> Error {
 impl Script {
     pub fn load(request: &Request, device: Device) -> Result<Script> {
         let file = request.file.clone();
+        if !matches!(Format::of(&file)?, Format::TorchScript | Format::Unknown) {
+            let problem =
+                "it holds weights alone, and a `torchscript` extractor is a program from torch.jit.save";
+            return Err(Error::in_file(&file, problem));
+        }
         let unloadable = |error| blame(&file, "it is not a file that torch.jit.save wrote", &error);
         let mut module = CModule::load_on_device(&file, device).map_err(unloadable)?;
         module.f_set_eval().map_err(unloadable)?;

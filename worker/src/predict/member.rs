@@ -74,7 +74,7 @@ fn describe(args: &Args, file: &Trained, prefix: &str) -> anyhow::Result<(Settin
             ensure!(is_whole, "it does not say which weights it fuses");
             notes.settings.clone()
         }
-        None => foreign_settings(args, &file.foreign(prefix), &classes)?,
+        None => foreign_settings(args, &file.foreign(prefix)?, &classes)?,
     };
     settings.validate_network()?;
     Ok((settings, classes))
@@ -125,13 +125,13 @@ fn extractor(
             None => {}
         }
     }
-    let found =
-        Located::find(&settings).context("cannot find the model's extractor, which --weights can name")?;
+    let found = Located::find_again(&settings, digest)
+        .context("cannot find the model's extractor, which --weights can name")?;
     let Some(weights) = found else { return Ok(None) };
     if let Some(digest) = digest.filter(|digest| *digest != weights.digest) {
         bail!(BadInput(format!(
             "the extractor's weights are not those that the model was trained with, whose BLAKE3 digest is {digest}; \
-             name that file with --weights"
+             name that file with --weights, and keep an AST's configuration files beside it"
         )));
     }
     let facts = weights.inspect()?;

@@ -77,7 +77,7 @@ impl Context {
     pub(super) fn embedder(&self, facts: &ExtractorFacts) -> anyhow::Result<Embedder> {
         let (_, extractor) = self.settings.embedded().context("the settings name no extractor")?;
         let stale = |cause| Error::Stale { path: extractor.weights.clone(), cause }.into();
-        match Located::find(&self.settings) {
+        match Located::find_again(&self.settings, Some(facts.digest)) {
             Ok(Some(weights)) if weights.digest == facts.digest => weights.load(facts, self.device),
             Ok(_) => Err(stale("its contents have changed".into())),
             Err(error) if is_bad_input(&error) => Err(stale(format!("{error:#}"))),

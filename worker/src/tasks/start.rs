@@ -71,7 +71,7 @@ impl Context {
                 );
             }
             None => {
-                let foreign = file.foreign(student);
+                let foreign = file.foreign(student)?;
                 require_alike(&foreign.settings(settings, "`model.signed_input`")?, settings)?;
                 ensure!(
                     !foreign.fuses() || settings.embedding.is_some(),

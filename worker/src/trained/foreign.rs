@@ -33,8 +33,8 @@ pub struct Foreign<'a> {
 }
 
 impl<'a> Foreign<'a> {
-    pub(super) fn new(file: &'a StateDict, prefix: &'a str) -> Self {
-        Self { file, prefix, configuration: file.plain_data("hyper_parameters") }
+    pub(super) fn new(file: &'a StateDict, prefix: &'a str) -> anyhow::Result<Self> {
+        Ok(Self { file, prefix, configuration: file.plain_data("hyper_parameters")? })
     }
 
     fn size(&self, name: &str, dimension: usize) -> Option<usize> {

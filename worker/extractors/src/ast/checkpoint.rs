@@ -1,9 +1,11 @@
 //! AST's tensors, under the names of its authors or of `transformers`.
 
+use std::path::Path;
+
 use sedcoord_sweep::Vector;
 use tch::Tensor;
 
-use super::{HIDDEN, LAYERS, PATCH, TOKENS, WIDTH};
+use super::{Config, HIDDEN, PATCH, WIDTH};
 use crate::{Output, Request, Result, StateDict};
 
 const WANTED: &str = "ast needs audioset_10_10_0.4593.pth or hf://MIT/ast-finetuned-audioset-10-10-0.4593, \
@@ -68,11 +70,17 @@ const TRANSFORMERS_5: Names = Names {
     ..TRANSFORMERS_4
 };
 
+/// Whether the file holds an AST under the names of `transformers`. If it cannot be read, [`Checkpoint::open`] says why.
+pub fn is_from_transformers(path: &Path) -> bool {
+    StateDict::open(path).is_ok_and(|file| file.prefixes(TRANSFORMERS_4.distillation_token).next().is_some())
+}
+
 /// A file that is known to hold what a request needs.
 pub struct Checkpoint {
     file: StateDict,
     prefix: String,
     pub(super) names: &'static Names,
+    pub(super) config: Config,
     pub(super) outputs: Vec<Output>,
     pub(super) depth: usize,
     /// The head's classes, if its logits are wanted.
@@ -90,8 +98,13 @@ impl Checkpoint {
             let Some(prefix) = file.only_prefix(names.distillation_token)? else { continue };
             let layers = format!("{prefix}{}.", names.layers);
             if file.names().any(|name| name.starts_with(&layers)) {
-                let (outputs, depth) = (request.outputs.clone(), request.tap.layer.unwrap_or(LAYERS));
-                let mut checkpoint = Checkpoint { file, prefix, names, outputs, depth, classes: None };
+                let (config, outputs) = (request.ast, request.outputs.clone());
+                let depth = request.tap.layer.unwrap_or(config.layers);
+                if depth > config.layers {
+                    return Err(file.refuse(format!("it has {} layers, not {depth}", config.layers)));
+                }
+                let mut checkpoint =
+                    Checkpoint { file, prefix, names, config, outputs, depth, classes: None };
                 if request.tap.vector == Vector::Logits && request.outputs.contains(&Output::Global) {
                     let bias = checkpoint.file.shape(&format!("{}.bias", checkpoint.in_head(names.head[1])));
                     checkpoint.classes = Some(*bias.and_then(<[i64]>::first).unwrap_or(&527));
@@ -109,7 +122,7 @@ impl Checkpoint {
             self.file.expect(&format!("{name}.bias"), &shape[..1])
         };
         for (name, tokens) in
-            [(names.class_token, 1), (names.distillation_token, 1), (names.positions, TOKENS)]
+            [(names.class_token, 1), (names.distillation_token, 1), (names.positions, self.config.tokens())]
         {
             self.file.expect(&self.in_body(name), &[1, tokens, WIDTH])?;
         }

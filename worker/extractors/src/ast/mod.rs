@@ -1,8 +1,10 @@
 //! The Audio Spectrogram Transformer (Gong et al., 2021), in its AudioSet size.
 
 mod checkpoint;
+mod config;
 
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{Checkpoint, is_from_transformers};
+pub use config::Config;
 use tch::{Kind, Tensor};
 
 use crate::front_end::{HOP, Kaldi};
@@ -14,50 +16,63 @@ const WIDTH: i64 = 768;
 const HEADS: i64 = 12;
 const HIDDEN: i64 = 4 * WIDTH;
 const PATCH: i64 = 16;
-const STRIDE: i64 = 10;
-const PATCH_ROWS: i64 = (Kaldi::BANDS - PATCH) / STRIDE + 1;
-const PATCH_COLUMNS: i64 = (Kaldi::FRAMES - PATCH) / STRIDE + 1;
 /// The class and distillation tokens, which come first.
 const SPECIAL: i64 = 2;
-const TOKENS: i64 = SPECIAL + PATCH_ROWS * PATCH_COLUMNS;
 
-/// AST sees 10.24 s at most, so a longer clip is embedded as equal pieces.
+impl Config {
+    fn patch_rows(&self) -> i64 {
+        (Kaldi::BANDS - PATCH) / self.frequency_stride + 1
+    }
+
+    fn patch_columns(&self) -> i64 {
+        (self.frames - PATCH) / self.time_stride + 1
+    }
+
+    fn tokens(&self) -> i64 {
+        SPECIAL + self.patch_rows() * self.patch_columns()
+    }
+}
+
+/// AST's input has a fixed length, usually 10.24 s, so a longer clip is embedded as equal pieces.
 struct Pieces {
     count: i64,
     samples: i64,
+    /// The columns of patches that stand for audio and not for padding.
+    columns: i64,
 }
 
 impl Pieces {
-    fn of(samples: i64) -> Pieces {
-        let count = (samples - 1) / Kaldi::MAX_SAMPLES + 1;
-        Pieces { count, samples: ((samples + count - 1) / count).max(Kaldi::WINDOW) }
-    }
-
-    /// The columns of patches that stand for audio and not for padding.
-    fn columns(&self) -> i64 {
-        let step = STRIDE * HOP;
-        ((self.samples + step / 2) / step).clamp(1, PATCH_COLUMNS)
+    fn of(samples: i64, config: &Config) -> Pieces {
+        let count = (samples - 1) / Kaldi::max_samples(config.frames) + 1;
+        let samples = ((samples + count - 1) / count).max(Kaldi::WINDOW);
+        let step = config.time_stride * HOP;
+        Pieces { count, samples, columns: ((samples + step / 2) / step).clamp(1, config.patch_columns()) }
     }
 }
 
 impl Checkpoint {
     /// The tokens that the last layer must compute.
     fn last_tokens(&self) -> i64 {
-        if self.outputs.iter().all(|&output| output == Output::Global) { SPECIAL } else { TOKENS }
+        if self.outputs.iter().all(|&output| output == Output::Global) {
+            SPECIAL
+        } else {
+            self.config.tokens()
+        }
     }
 
     pub fn describe(&self, samples: i64) -> Description {
-        let pieces = Pieces::of(samples);
+        let pieces = Pieces::of(samples, &self.config);
+        let tokens = self.config.tokens();
         let shape = |output: &Output| match output {
             Output::Global => vec![self.classes.unwrap_or(WIDTH)],
-            Output::Frames => vec![WIDTH, pieces.count * TOKENS],
-            Output::Timeline => vec![WIDTH, pieces.count * pieces.columns()],
+            Output::Frames => vec![WIDTH, pieces.count * tokens],
+            Output::Timeline => vec![WIDTH, pieces.count * pieces.columns],
         };
         let of_layer =
-            |queries| TOKENS * 3 * WIDTH * WIDTH + queries * WIDTH * (2 * TOKENS + WIDTH + 2 * HIDDEN);
+            |queries| tokens * 3 * WIDTH * WIDTH + queries * WIDTH * (2 * tokens + WIDTH + 2 * HIDDEN);
         let of_piece = Kaldi::macs(pieces.samples)
-            + (TOKENS - SPECIAL) * PATCH * PATCH * WIDTH
-            + (self.depth as i64 - 1) * of_layer(TOKENS)
+            + (tokens - SPECIAL) * PATCH * PATCH * WIDTH
+            + (self.depth as i64 - 1) * of_layer(tokens)
             + of_layer(self.last_tokens())
             + self.classes.unwrap_or(0) * WIDTH;
         Description {
@@ -68,7 +83,8 @@ impl Checkpoint {
 
     pub fn load(self, backend: Backend) -> Result<Ast> {
         let (names, exact) = (self.names, backend.exact());
-        let [epsilon, head_epsilon] = names.epsilons;
+        let [epsilon, head_epsilon] = names.epsilons.map(|usual| self.config.epsilon.unwrap_or(usual));
+        let tokens = self.config.tokens();
         let layer = |index: usize| -> Result<Layer> {
             let pair = |name: &str| self.pair(self.in_layer(index, name));
             let parts = names.query_key_value.iter().map(|name| pair(name)).collect::<Result<Vec<_>>>()?;
@@ -84,7 +100,7 @@ impl Checkpoint {
                 between: between?,
                 widen: widen?,
                 narrow: narrow?,
-                queries: if index + 1 == self.depth { self.last_tokens() } else { TOKENS },
+                queries: if index + 1 == self.depth { self.last_tokens() } else { tokens },
             })
         };
         let head = |_| -> Result<(Norm, Linear)> {
@@ -93,9 +109,10 @@ impl Checkpoint {
         };
         let [patch_weight, patch_bias] = self.pair(self.in_body(names.patches))?;
         let special = [self.tensor(names.class_token)?, self.tensor(names.distillation_token)?];
-        let special = Tensor::cat(&special, 1).constant_pad_nd([0, 0, 0, TOKENS - SPECIAL]);
+        let special = Tensor::cat(&special, 1).constant_pad_nd([0, 0, 0, tokens - SPECIAL]);
         Ok(Ast {
-            front_end: Kaldi::new(backend.device),
+            front_end: Kaldi::new(self.config, backend.device),
+            config: self.config,
             patches: Linear::new([patch_weight.flatten(1, 3), patch_bias], backend),
             start: (self.tensor(names.positions)? + special).to(backend.device),
             layers: (0..self.depth).map(layer).collect::<Result<_>>()?,
@@ -132,6 +149,7 @@ impl Layer {
 
 pub struct Ast {
     front_end: Kaldi,
+    config: Config,
     patches: Linear,
     /// The position table, with the special tokens added to its first rows.
     start: Tensor,
@@ -146,8 +164,13 @@ impl Ast {
     /// Float32 `[rows, tokens, WIDTH]`, for waveforms that are one piece each.
     fn tokens(&self, waveforms: &Tensor) -> Tensor {
         let bands_first = self.front_end.features(waveforms).to_kind(self.kind).transpose(1, 2);
-        let patches = bands_first.unfold(1, PATCH, STRIDE).unfold(2, PATCH, STRIDE);
-        let patches = self.patches.apply(&patches.reshape([-1, TOKENS - SPECIAL, PATCH * PATCH]));
+        let patches = bands_first.unfold(1, PATCH, self.config.frequency_stride).unfold(
+            2,
+            PATCH,
+            self.config.time_stride,
+        );
+        let patches =
+            self.patches.apply(&patches.reshape([-1, self.config.tokens() - SPECIAL, PATCH * PATCH]));
         let start =
             (self.start.repeat([waveforms.size()[0], 1, 1]), patches.constant_pad_nd([0, 0, SPECIAL, 0]));
         let (mut sum, branch) = self.layers.iter().fold(start, |tokens, layer| layer.apply(tokens));
@@ -158,7 +181,7 @@ impl Ast {
 impl Network for Ast {
     fn embed(&self, waveforms: &Tensor) -> Result<Vec<Tensor>> {
         let (rows, samples) = (waveforms.size()[0], waveforms.size()[1]);
-        let pieces = Pieces::of(samples);
+        let pieces = Pieces::of(samples, &self.config);
         let padded = waveforms.constant_pad_nd([0, pieces.count * pieces.samples - samples]);
         let tokens = self.tokens(&padded.reshape([-1, pieces.samples]));
         let joined = |sequences: &Tensor| sequences.reshape([rows, -1, WIDTH]).transpose(1, 2);
@@ -172,9 +195,9 @@ impl Network for Ast {
             }
             Output::Frames => joined(&tokens),
             Output::Timeline => {
-                let grid =
-                    tokens.narrow(1, SPECIAL, TOKENS - SPECIAL).unflatten(1, [PATCH_ROWS, PATCH_COLUMNS]);
-                joined(&grid.narrow(2, 0, pieces.columns()).mean_dim(1, false, Kind::Float))
+                let patches = tokens.narrow(1, SPECIAL, self.config.tokens() - SPECIAL);
+                let grid = patches.unflatten(1, [self.config.patch_rows(), self.config.patch_columns()]);
+                joined(&grid.narrow(2, 0, pieces.columns).mean_dim(1, false, Kind::Float))
             }
         };
         Ok(self.outputs.iter().map(take).collect())

@@ -79,3 +79,21 @@ fn offline_it_finds_what_hugging_faces_tools_downloaded() {
     }
     assert_eq!(["lab/ast/", "lab/ast@abc"].map(|reference| fetch(&hub, reference).unwrap()), ["theirs"; 2]);
 }
+
+#[test]
+fn a_configuration_is_asked_for_once_and_never_assumed_to_be_absent() {
+    let home = TempDir::new().unwrap();
+    let (hub, server) = hub(&home, &[(200, 5, "whole"), (200, 2, "{}"), (404, 0, "")]);
+    let reference = Reference::parse("lab/ast/best/model.safetensors").unwrap();
+    let weights = hub.fetch(&reference, || ()).unwrap();
+    let beside = |hub: &Hub, name| {
+        hub.fetch_beside(&reference, &weights, name).map(|path| path.map(|path| fs::read(path).unwrap()))
+    };
+    assert_eq!(beside(&hub, "config.json").unwrap().unwrap(), b"{}");
+    assert_eq!(beside(&hub, "absent.json").unwrap(), None);
+    assert!(server.join().unwrap()[1].starts_with("GET /lab/ast/resolve/main/best/config.json "));
+
+    let hub = Hub { offline: true, ..hub };
+    assert!(beside(&hub, "config.json").unwrap().is_some() && beside(&hub, "absent.json").unwrap().is_none());
+    assert!(matches!(beside(&hub, "other.json"), Err(Error::Input(text)) if text.contains("HF_HUB_OFFLINE")));
+}

@@ -45,7 +45,7 @@ fn a_file_that_was_cut_short_is_refused() {
 }
 
 /// `projections` are the names of the query, key and value.
-fn renamed(weights: &Weights, changes: &[(&str, &str)], projections: [&str; 3]) -> Weights {
+pub fn renamed(weights: &Weights, changes: &[(&str, &str)], projections: [&str; 3]) -> Weights {
     let common = [
         ("v.cls_token", "v.embeddings.cls_token"),
         ("v.dist_token", "v.embeddings.distillation_token"),
@@ -132,4 +132,44 @@ fn the_wrong_weights_are_refused_with_the_name_of_the_right_ones() {
     let empty = tempfile::tempdir().unwrap();
     expect_refusal(request(ExtractorKind::Ast, empty.path(), layer(1), &ALL), &["no model.safetensors"]);
     expect_refusal(request(ExtractorKind::Ast, &empty.path().join("absent"), layer(1), &ALL), &["absent"]);
+}
+
+#[test]
+fn a_file_of_another_kind_is_named_whatever_it_is_called() {
+    let zip = |entry: &str| {
+        let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+        archive.start_file(entry, zip::write::SimpleFileOptions::default()).unwrap();
+        archive.finish().unwrap().into_inner()
+    };
+    let kinds: [(&str, &[u8], &str); 17] = [
+        ("a.pt", b"\x08\x08\x12\x07pytorch\x1a\x052.1.0:", "an ONNX model"),
+        ("a.pt", b"\x08\x07:\xa1\x02\n\x10", "an ONNX model"),
+        ("a.pt", b"\x1c\0\0\0TFL3\x14\0 \0", "a TensorFlow Lite model"),
+        ("a.pt", b"\x89HDF\r\n\x1a\n\0\0", "Keras"),
+        ("a.pt", b"GGUF\x03\0\0\0", "GGUF"),
+        ("saved_model.pb", b"\x08\x01\x12\xa0\x9c\x01", "a TensorFlow model"),
+        ("a.mlmodel", b"\x08\x04\x12\xa0\x01", "Core ML"),
+        ("a.pt", &zip("model.weights.h5"), "a Keras model"),
+        ("a.pt", &zip("weights.npy"), "NumPy"),
+        ("a.pt", &zip("a/archive_format"), "torch.export"),
+        ("a.pt", &zip("checkpoints/best.ckpt"), "unpack it"),
+        ("a.pt", b"\x1f\x8b\x08\0", "unpack it"),
+        ("a.pt", b"\x80\x04\x95\x10\x01\0\0\0\0\0\0\x8c\x18sklearn.ensemble._forest", "scikit-learn"),
+        ("a.pt", b"\n<!DOCTYPE html><title>Sign in</title>", "a web page"),
+        ("model.safetensors.index.json", b"{\"metadata\": {}}", "shards"),
+        ("a.pt", b"RIFF\x24\0\0\0WAVE", "an audio file"),
+        ("a.pt", b"", "empty"),
+    ];
+    for (name, bytes, words) in kinds {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(name);
+        fs::write(&path, bytes).unwrap();
+        for kind in [ExtractorKind::Panns, ExtractorKind::Ast, ExtractorKind::Torchscript] {
+            let describe = |path| request(kind, path, Default::default(), &ALL)?.describe(16_000);
+            expect_refusal(describe(&path), &[name, words]);
+            if name.contains("model") && name != "a.mlmodel" {
+                expect_refusal(describe(folder.path()), &[name, words]);
+            }
+        }
+    }
 }

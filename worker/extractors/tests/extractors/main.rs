@@ -2,10 +2,12 @@
 //!
 //! `SEDCOORD_TEST_DEVICE=cuda` runs these on the GPU.
 
+mod config;
 mod files;
 mod golden;
 mod kernels;
 mod networks;
+mod pickles;
 mod script;
 mod weights;
 

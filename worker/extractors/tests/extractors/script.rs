@@ -38,6 +38,7 @@ fn a_file_that_breaks_the_contract_is_bad_input() {
     };
     let refused = |file, output, words| expect_refusal(asking(&file, output).describe(400), words);
     refused(weights::save(&weights::cnn14(1)), Output::Global, &["torch.jit.save"]);
+    expect_refusal(sedcoord_extractors::StateDict::open(&traced(Tensor::square)), &["a TorchScript program"]);
     refused(traced(|waveforms| waveforms.narrow(1, 0, 8)), Output::Frames, &["no frames"]);
     refused(traced(|waveforms| waveforms.view([1, -1, 4])), Output::Frames, &["[1, 200, 4] for 2 rows"]);
     refused(traced(|waveforms| waveforms.view([1, 40])), Output::Global, &["fails on waveforms of [2, 400]"]);
