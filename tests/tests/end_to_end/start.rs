@@ -81,3 +81,43 @@ fn a_model_is_evaluated_or_trained_further_whatever_the_order_of_its_classes() {
         assert!(stderr.contains(words), "{keys}: {stderr}");
     }
 }
+
+#[test]
+fn a_model_is_tuned_on_fewer_classes_but_never_tested_on_what_its_ancestors_saw() {
+    let home = Home::empty();
+    home.synth(
+        "sounds",
+        "--seed 1 --clip-seconds 1 --strong 40 --weak 4 --unlabeled 4 --validation 4 --test 4",
+    );
+    let run = |keys: &str| {
+        let head =
+            format!("data.validation = []\ndata.test_share = 0.25\ndata.validation_share = 0.2\n{keys}\n");
+        home.write_sweep("tuning", &head, "epochs = 1\n");
+        home.coord("run tuning.toml --json")
+    };
+    let keep = |output, name: &str| {
+        let results = json(&succeeded(output));
+        let warnings = results["warnings"].to_string();
+        assert!(!warnings.contains("held out") && !warnings.contains("starting weights"), "{warnings}");
+        fs::copy(results["jobs"][0]["model"].as_str().unwrap(), home.path(name)).unwrap();
+    };
+    keep(run(""), "parent");
+    keep(
+        run(
+            "start.weights = 'parent'\ndata.classes = ['hiss']\ndata.unlabeled.audio = 'sounds/audio/train/weak'",
+        ),
+        "child",
+    );
+
+    let only_the_parent_saw = "data.tests.old.audio = 'sounds/audio/train/unlabel_in_domain'";
+    let (_, stderr) = ended_with(
+        2,
+        run(&format!(
+            "start.weights = 'child'\ndata.classes = ['hiss']\ndata.unlabeled.audio = 'sounds/audio/train/weak'\n{only_the_parent_saw}"
+        )),
+    );
+    assert!(
+        stderr.contains("child: it, or a model that it started from") && stderr.contains("4 of the 4 clips"),
+        "{stderr}"
+    );
+}

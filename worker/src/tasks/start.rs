@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::{bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use sedcoord_data::{Digest, Error, Manifest};
 use sedcoord_model::training::State;
 use sedcoord_model::{Crnn, Weights};
@@ -11,13 +11,13 @@ use sedcoord_sweep::{Network, Settings, Start};
 use serde_json::{Value, json};
 
 use super::Context;
-use crate::model_file::{Both, try_both};
+use crate::model_file::{Both, seen_audio, try_both};
 use crate::trained::{self, Trained};
 
 const CLASSES_KEY: &str = "`start.classes`";
 
 impl Context {
-    /// Checks that the starting weights fit the network and the data, and notes their digest.
+    /// Checks that the starting weights fit the network and the data and have seen no test clip, and notes their digest.
     pub(super) fn inspect_start(&self, manifest: &mut Manifest) -> anyhow::Result<()> {
         let Some(start) = &self.settings.start else { return Ok(()) };
         // Unlabelled test sets name no classes.
@@ -30,6 +30,8 @@ impl Context {
         if !lacking.is_empty() {
             manifest.warnings.push(format!("{lacking}, so those outputs start untrained"));
         }
+        let seen = seen_audio(&start.weights, manifest).map_err(refusal)?;
+        manifest.admit_start(seen).map_err(|leak| refusal(anyhow!(leak)))?;
         manifest.start = Some(digest(&start.weights).map_err(|error| refusal(error.into()))?);
         Ok(())
     }
