@@ -16,7 +16,7 @@ TORCH_PYTHON := scripts/with-libtorch sh -c 'exec "$${SEDCOORD_PYTHON:-python3}"
 
 WITH_SERVICES := scripts/with-services
 # Tests with these in their names need a program that only the system's package manager has.
-SYSTEM_TESTS := needs_promtool needs_chromium
+SYSTEM_TESTS := needs_promtool needs_chromium needs_slurm
 
 BENCHMARKS := $(addprefix bench-,network preparation scoring predict scale search)
 

@@ -5,8 +5,10 @@ mod etcd;
 mod proxy;
 mod s3;
 mod service;
+mod slurm;
 
 pub use etcd::Etcd;
 pub use proxy::{Flow, Proxy};
 pub use s3::S3;
 pub use service::{Service, free_address, wait_for};
+pub use slurm::Slurm;

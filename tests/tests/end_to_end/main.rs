@@ -15,5 +15,7 @@ mod recipe;
 mod released;
 mod report;
 mod search;
+mod slurm;
 mod start;
 mod tutorial;
+mod weights;
