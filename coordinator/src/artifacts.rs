@@ -1,9 +1,11 @@
 //! The files that tasks make, as `TASK/ATTEMPT/NAME` in a private folder or in S3.
 //!
-//! Each attempt writes under its own number, so a stale one can never overwrite a valid file.
+//! Each attempt writes under its own number, so a stale one can never overwrite a valid file. The coordinator's own
+//! files of scores lie beside them, as `scores/NUMBER.jsonl`.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -135,10 +137,7 @@ impl Artifacts {
 
     /// Whether `mark` was left here.
     pub async fn has_mark(&self, mark: &str) -> Result<bool, ArtifactError> {
-        match self.store()?.head(&mark.into()).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(false),
-            found => Ok(found.map(|_| true)?),
-        }
+        self.has(&mark.into()).await
     }
 
     /// The artifact's path or URL. `None` if its names would lead out of the folder.
@@ -193,6 +192,18 @@ impl Artifacts {
         })
     }
 
+    /// Whether the artifact is there.
+    pub async fn exists(&self, artifact: &Artifact) -> Result<bool, ArtifactError> {
+        self.has(&key(artifact)?).await
+    }
+
+    async fn has(&self, key: &Key) -> Result<bool, ArtifactError> {
+        match self.store()?.head(key).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            found => Ok(found.map(|_| true)?),
+        }
+    }
+
     /// Copies within the storage: a hard link in a folder.
     pub async fn copy(&self, from: &Artifact, to: &Artifact) -> Result<(), ArtifactError> {
         Ok(self.store()?.copy(&key(from)?, &key(to)?).await?)
@@ -231,6 +242,48 @@ impl Artifacts {
         }
     }
 
+    /// Stores a new file of scores, which would survive a power cut.
+    pub async fn write_score_file(&self, file: u64, lines: Vec<u8>) -> Result<(), ArtifactError> {
+        self.store()?.put(&score_key(file), lines.into()).await?;
+        Ok(())
+    }
+
+    /// Some ranges of a file of scores. `None` if the file is not there.
+    pub async fn read_score_file(
+        &self,
+        file: u64,
+        ranges: &[Range<u64>],
+    ) -> Result<Option<Vec<Vec<u8>>>, ArtifactError> {
+        // A copy of a state folder may have been made without its artifacts.
+        if matches!(&self.place, Place::Folder(root) if !root.exists()) {
+            return Ok(None);
+        }
+        match self.store()?.get_ranges(&score_key(file), ranges).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            lines => Ok(Some(lines?.into_iter().map(Vec::from).collect())),
+        }
+    }
+
+    /// Removes files of scores. Failing to is no harm beyond the space, so it is only logged.
+    pub async fn remove_score_files(self, files: Vec<u64>) {
+        let store: Result<Arc<dyn ObjectStore>, ArtifactError> = match &self.place {
+            // The last file takes its folder with it.
+            Place::Folder(root) => LocalFileSystem::new_with_prefix(root)
+                .map(|folder| Arc::new(folder.with_automatic_cleanup(true)) as _)
+                .map_err(Into::into),
+            Place::Bucket { .. } => self.store(),
+        };
+        let Ok(store) = store.inspect_err(|error| tracing::warn!("cannot remove scores: {error}")) else {
+            return;
+        };
+        for key in files.into_iter().map(score_key) {
+            match store.delete(&key).await {
+                Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => tracing::warn!("cannot remove the unused {key}: {error}"),
+            }
+        }
+    }
+
     fn store(&self) -> Result<Arc<dyn ObjectStore>, ArtifactError> {
         Ok(match &self.place {
             Place::Folder(root) => Arc::new(LocalFileSystem::new_with_prefix(root)?.with_fsync(true)),
@@ -242,6 +295,10 @@ impl Artifacts {
 fn key(Artifact { task, attempt, name }: &Artifact) -> Result<Key, ArtifactError> {
     let plain = is_plain_name(task) && is_plain_name(name);
     plain.then(|| format!("{task}/{attempt}/{name}").into()).ok_or(ArtifactError::NotPlain)
+}
+
+fn score_key(file: u64) -> Key {
+    format!("scores/{file:016x}.jsonl").into()
 }
 
 /// `path` is `BUCKET` or `BUCKET/PREFIX`.

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::cluster::Cluster;
 use crate::planner::Job;
 use crate::results::JOULES_PER_KWH;
-use crate::scheduler::Tasks;
+use crate::scheduler::{TaskId, Tasks};
 use crate::status::State;
 
 /// Seconds on a device, and joules. These are NaN where the meter failed or was disturbed.
@@ -22,9 +22,12 @@ struct Sample {
     rate: Cost,
     /// Of one validation.
     validation: Cost,
-    /// Of starting, and of its tests.
-    fixed: Cost,
-    meter: Cost,
+    /// Of starting its training.
+    start: Cost,
+    /// Of its tests. `None` if one of them ran on another model of device.
+    tests: Option<Cost>,
+    /// Of its meter task, on the same terms.
+    meter: Option<Cost>,
 }
 
 impl Cluster {
@@ -34,7 +37,7 @@ impl Cluster {
         let kinds = Vec::from_iter(sweep.trials().iter().map(|trial| kind_of_step(&trial.settings)));
         let wanted: HashSet<&String> = kinds.iter().collect();
         let mut measured: BTreeMap<_, HashMap<String, Vec<Sample>>> = BTreeMap::new();
-        for plan in self.plans().values() {
+        for plan in self.current_plans() {
             for (index, trial) in plan.sweep().trials().iter().enumerate() {
                 let Some(job) = plan.jobs_of(index).iter().find(|job| job.state == State::Succeeded) else {
                     continue;
@@ -61,7 +64,9 @@ impl Cluster {
                     for (unit, total) in total.iter_mut().enumerate() {
                         let training = sample.rate[unit] * length(settings)
                             + sample.validation[unit] * validations(settings);
-                        *total += jobs * (training + sample.fixed[unit]) + meters * sample.meter[unit];
+                        let [tests, meter] =
+                            [sample.tests, sample.meter].map(|cost| cost.unwrap_or_default()[unit]);
+                        *total += jobs * (training + sample.start[unit] + tests) + meters * meter;
                     }
                     trials += stands_for;
                 }
@@ -120,31 +125,34 @@ fn sample(job: &Job, settings: &Settings, tasks: &Tasks) -> Option<((String, Str
     };
     // Features and embeddings are left out, since they are in the cache by now.
     let whole = |id: &str| cost(&*tasks.get(id)?, &[Phase::Start, Phase::Infer, Phase::Score, Phase::Meter]);
-    let parts = [&ids.train].into_iter().chain(&ids.evaluations).filter_map(|id| whole(id));
+    let add_test = |sum: Cost, id: &TaskId| whole(id).map(|test| [sum[0] + test[0], sum[1] + test[1]]);
     let sample = Sample {
         rate: cost(&train, &[Phase::Train])?.map(|cost| cost / length(settings)),
         validation: cost(&train, &[Phase::Validate])?.map(|cost| cost / validations(settings)),
-        fixed: parts.fold([0.0; 2], |sum, part| [sum[0] + part[0], sum[1] + part[1]]),
-        meter: whole(&ids.meter).unwrap_or_default(),
+        start: whole(&ids.train)?,
+        tests: ids.evaluations.iter().try_fold([0.0; 2], add_test),
+        meter: whole(&ids.meter),
     };
     Some(((device.model.clone(), device.source().name().into()), sample))
 }
 
 /// The medians of the known figures.
 fn typical(samples: &[Sample]) -> Sample {
-    let median = |part: fn(&Sample) -> Cost| {
-        [0, 1].map(|unit| {
-            let mut known = Vec::from_iter(
-                samples.iter().map(|sample| part(sample)[unit]).filter(|cost| cost.is_finite()),
-            );
+    let median = |part: fn(&Sample) -> Option<Cost>| {
+        let costs = Vec::from_iter(samples.iter().filter_map(part));
+        let median_of = |unit: usize| {
+            let mut known =
+                Vec::from_iter(costs.iter().map(|cost| cost[unit]).filter(|cost| cost.is_finite()));
             known.sort_by(f64::total_cmp);
             known.get(known.len() / 2).copied().unwrap_or(f64::NAN)
-        })
+        };
+        (!costs.is_empty()).then(|| [0, 1].map(median_of))
     };
     Sample {
-        rate: median(|sample| sample.rate),
-        validation: median(|sample| sample.validation),
-        fixed: median(|sample| sample.fixed),
+        rate: median(|sample| Some(sample.rate)).unwrap_or_default(),
+        validation: median(|sample| Some(sample.validation)).unwrap_or_default(),
+        start: median(|sample| Some(sample.start)).unwrap_or_default(),
+        tests: median(|sample| sample.tests),
         meter: median(|sample| sample.meter),
     }
 }

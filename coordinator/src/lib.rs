@@ -14,6 +14,7 @@ pub mod planner;
 pub mod results;
 pub mod scheduler;
 pub mod score;
+mod score_files;
 pub mod server;
 pub mod status;
 pub mod store;

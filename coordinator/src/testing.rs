@@ -1,21 +1,22 @@
 //! A cluster driven by hand, for the tests of the pure parts.
 
 use std::collections::BTreeMap;
+use std::io::Cursor;
 use std::net::Ipv4Addr;
 use std::path::Path;
 
 use sedcoord_proto::report::End;
 use sedcoord_proto::{
     Caller, Device, Energy, EnergySource, EvaluateResult, Failure, InspectResult, MeterResult, NetworkScores,
-    Phase, Report, Start, TaskResult, TestSetSummary, TrainResult, command, device, failure, task_result,
-    task_spec,
+    Phase, Report, ResultLinesRequest, Start, TaskResult, TestSetSummary, TrainResult, command, device,
+    failure, task_result, task_spec,
 };
 use sedcoord_sweep::{Settings, Sweep};
 use serde_json::{Value, json};
 
 use crate::artifacts::Artifacts;
 use crate::cluster::Cluster;
-use crate::results::Results;
+use crate::results::{Document, LineReader, Results, every_job, write_lines};
 use crate::scheduler::{Event, Millis};
 use crate::store::Write;
 
@@ -183,9 +184,23 @@ impl Lab {
     }
 
     pub fn revision(&self, name: &str, revision: Option<u32>) -> Value {
-        let (snapshot, artifacts) =
-            (self.cluster.snapshot(name, revision), Artifacts::in_state(Path::new("/state")));
-        json!(Results::streamed(snapshot.unwrap().view(), &artifacts.unwrap()))
+        let mut lines = self.result_lines(name, revision);
+        json!(Document::new(&lines.summary().unwrap(), lines))
+    }
+
+    /// What the tables are made from.
+    pub fn summary(&self, name: &str) -> Results {
+        self.result_lines(name, None).summary().unwrap()
+    }
+
+    /// The summary and every job, as a command receives them.
+    pub fn result_lines(&self, name: &str, revision: Option<u32>) -> LineReader<Cursor<Vec<u8>>> {
+        let snapshot = self.cluster.snapshot(name, revision).unwrap();
+        let artifacts = Artifacts::in_state(Path::new("/state")).unwrap();
+        let request = ResultLinesRequest { summary: true, jobs: Some(every_job()), ..Default::default() };
+        let mut lines = Vec::new();
+        write_lines(snapshot.view(), &artifacts, &request, &mut lines).unwrap();
+        LineReader::new(Cursor::new(lines))
     }
 
     fn answer(&self, start: &Start) -> (task_result::Kind, Energy) {
@@ -201,6 +216,7 @@ impl Lab {
             Some(NetworkScores {
                 student_json: of(psds).to_string(),
                 teacher_json: of(psds / 2.0).to_string(),
+                stored: None,
             })
         };
         match spec.kind.as_ref().unwrap() {

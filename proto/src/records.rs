@@ -54,8 +54,25 @@ impl TaskRecord {
         kept.map(|attempt| attempt.numerics_version.unwrap_or(UNRECORDED_NUMERICS_VERSION))
     }
 
+    /// The validation or test scores in its result.
+    pub fn scores(&self) -> Option<&crate::NetworkScores> {
+        self.trained()
+            .map_or_else(|| self.evaluated()?.scores.as_ref(), |trained| trained.validation.as_ref())
+    }
+
     fn answer(&self) -> Option<&Kind> {
         self.result.as_ref()?.kind.as_ref()
+    }
+}
+
+impl crate::TaskResult {
+    /// The validation or test scores, if it has any.
+    pub fn scores_mut(&mut self) -> Option<&mut crate::NetworkScores> {
+        match self.kind.as_mut()? {
+            Kind::Train(trained) => trained.validation.as_mut(),
+            Kind::Evaluate(evaluated) => evaluated.scores.as_mut(),
+            Kind::Inspect(_) | Kind::Meter(_) => None,
+        }
     }
 }
 

@@ -116,5 +116,5 @@ impl<'a> Scorer<'a> {
 pub fn network_scores(reports: Both<Report>) -> NetworkScores {
     let [student_json, teacher_json] =
         reports.map(|report| serde_json::to_string(&report).expect("scores are plain data"));
-    NetworkScores { student_json, teacher_json }
+    NetworkScores { student_json, teacher_json, stored: None }
 }

@@ -192,7 +192,8 @@ async fn submit(
 }
 
 async fn finish(access: &Access, name: &str) -> anyhow::Result<SweepStatus> {
-    let mut statuses = access.connect().await?.watch(SweepName { name: name.into() }).await?.into_inner();
+    let mut statuses =
+        access.connect().await?.watch(SweepName { name: name.into(), submission: None }).await?.into_inner();
     loop {
         let status = statuses.message().await?.context("the coordinator stopped")?;
         if status.finished {

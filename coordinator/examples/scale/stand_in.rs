@@ -42,7 +42,10 @@ impl Script {
         let json = serde_json::json!(scores).to_string();
         let (starts, seen) = watch::channel(Starts::default());
         (
-            Self { scores: NetworkScores { student_json: json.clone(), teacher_json: json }.into(), starts },
+            Self {
+                scores: NetworkScores { student_json: json.clone(), teacher_json: json, stored: None }.into(),
+                starts,
+            },
             seen,
         )
     }

@@ -4,9 +4,10 @@ use std::error::Error;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use futures_util::{StreamExt, stream};
 use sedcoord_proto::access::{Access, Client, Coordinators, Unreachable, root_cause};
 use sedcoord_proto::{
-    Artifact, Caller, ChangeRequest, Changed, DrainRequest, Estimates, JobFiles, JobId, ResultsRequest,
+    Artifact, Caller, ChangeRequest, Changed, DrainRequest, Estimates, JobFiles, JobId, ResultLinesRequest,
     StatusReply, StatusRequest, SubmitRequest, SweepName, SweepStatus, WorkerStatus,
 };
 use sedcoord_sweep::Sweep;
@@ -15,8 +16,8 @@ use tonic::{Code, Status};
 use super::control::Change;
 use super::note;
 use super::progress::Display;
+use super::result_stream::{self, ResultStream};
 use crate::BadInput;
-use crate::results::Results;
 
 /// How long following a sweep waits while there is no leader.
 const RECONNECT_FOR: Duration = Duration::from_secs(600);
@@ -77,17 +78,14 @@ impl Connection {
         Ok(self.persist(async |client| client.status(request.clone()).await).await?.into_inner())
     }
 
-    pub async fn results(&mut self, name: &str, revision: Option<u32>) -> anyhow::Result<Results> {
-        let fetch = async |client: &mut Client| {
-            let mut chunks =
-                client.results(ResultsRequest { name: name.into(), revision }).await?.into_inner();
-            let mut json = Vec::new();
-            while let Some(chunk) = chunks.message().await? {
-                json.extend(chunk.data);
-            }
-            Ok(json)
+    pub async fn results(&mut self, request: &ResultLinesRequest) -> anyhow::Result<ResultStream> {
+        // Until the first chunk has come nothing has been printed, so the call can still go to the next leader.
+        let open = async |client: &mut Client| {
+            let mut chunks = client.result_lines(request.clone()).await?.into_inner();
+            let first = chunks.message().await?;
+            Ok(stream::iter(first.map(Ok)).chain(chunks))
         };
-        Ok(serde_json::from_slice(&self.persist(fetch).await?)?)
+        Ok(result_stream::new(self.persist(open).await?))
     }
 
     pub async fn change(&mut self, change: Change, request: &ChangeRequest) -> anyhow::Result<Changed> {
@@ -104,9 +102,9 @@ impl Connection {
     }
 
     /// The sweep's status once its data has been inspected, or at once if no worker is doing that.
-    pub async fn inspection(&mut self, name: &str) -> anyhow::Result<SweepStatus> {
+    pub async fn inspection(&mut self, submitted: &SweepStatus) -> anyhow::Result<SweepStatus> {
         let watch = async |client: &mut Client| {
-            let mut statuses = client.watch(SweepName { name: name.into() }).await?.into_inner();
+            let mut statuses = client.watch(watch_request(submitted)).await?.into_inner();
             while let Some(status) = statuses.message().await? {
                 if status.outlook.is_some() || status.running.is_empty() {
                     return Ok(status);
@@ -136,12 +134,16 @@ impl Connection {
 
     /// Shows the sweep's progress, and returns its last status. If `no_more_workers` will come, jobs that
     /// do not fit those there are make an error once all else has run.
-    pub async fn follow(&mut self, name: &str, no_more_workers: bool) -> anyhow::Result<SweepStatus> {
+    pub async fn follow(
+        &mut self,
+        submitted: &SweepStatus,
+        no_more_workers: bool,
+    ) -> anyhow::Result<SweepStatus> {
         let mut display = Display::new();
         let mut heard_at = Instant::now();
         loop {
             let watch = async {
-                let mut statuses = self.client.watch(SweepName { name: name.into() }).await?.into_inner();
+                let mut statuses = self.client.watch(watch_request(submitted)).await?.into_inner();
                 while let Some(status) = statuses.message().await? {
                     heard_at = Instant::now();
                     display.show(&status);
@@ -176,12 +178,16 @@ impl Connection {
     }
 }
 
+fn watch_request(submitted: &SweepStatus) -> SweepName {
+    SweepName { name: submitted.name.clone(), submission: Some(submitted.submission) }
+}
+
 /// The connection broke, or the coordinator no longer leads.
 fn is_cut_off(status: &Status) -> bool {
     matches!(status.code(), Code::Unavailable | Code::Cancelled) || status.source().is_some()
 }
 
-fn explain(status: Status) -> anyhow::Error {
+pub(super) fn explain(status: Status) -> anyhow::Error {
     match status.code() {
         Code::Unauthenticated
         | Code::PermissionDenied
@@ -189,6 +195,7 @@ fn explain(status: Status) -> anyhow::Error {
         | Code::NotFound
         | Code::InvalidArgument
         | Code::OutOfRange => BadInput(status.message().into()).into(),
+        Code::Unimplemented => anyhow::anyhow!("the coordinator is of an older release; upgrade it first"),
         _ => anyhow::anyhow!("the call to the coordinator failed: {}", root_cause(&status)),
     }
 }

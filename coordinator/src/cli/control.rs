@@ -111,7 +111,9 @@ fn describe(change: Change, Changed { sweep, jobs, tasks_freed, tasks_shared }: 
         Change::Cancel => {
             format!("Cancelled {jobs} of {sweep}. Submitting it again carries on from their checkpoints.")
         }
-        Change::Retry if none => format!("Nothing to retry in {sweep}: that has not failed."),
+        Change::Retry if none => {
+            format!("Nothing to retry in {sweep}: that has not failed, and has lost no file.")
+        }
         Change::Retry => format!("Queued {jobs} of {sweep} again."),
         Change::Delete => format!(
             "Deleted {sweep} ({jobs}). The files of {} are being removed; {tasks_shared} that other sweeps use stay.",

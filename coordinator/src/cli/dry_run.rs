@@ -11,19 +11,19 @@ use tokio::time::timeout;
 
 use super::read::{Source, restore};
 use super::results_table::{count, planned, with_prefix};
-use super::{Format, note};
+use super::{Format, note, print, print_json};
 use crate::artifacts::Artifacts;
 use crate::cluster::Cluster;
-use crate::results::Results;
+use crate::results::{Document, Results, SelectedJobs, every_job};
 use crate::table::printable;
 
 /// A dry run needs no coordinator, so it does not wait out an election.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Serialize)]
-struct Document<'a> {
+struct WithEstimates<'a> {
     #[serde(flatten)]
-    results: &'a Results,
+    document: Document<'a, SelectedJobs<'a>>,
     estimates: &'a [Estimate],
 }
 
@@ -31,12 +31,17 @@ pub(super) async fn run(sweep: Sweep, from: &Source, format: Format) -> anyhow::
     let estimates = ask(&sweep, from).await.map(|estimates| estimates.by_device);
     let (mut cluster, name, seeds) = (Cluster::default(), sweep.name.clone(), sweep.seeds.len());
     cluster.submit(sweep, &Caller::default(), 0)?;
-    let results = Results::of(cluster.sweep(&name)?, &Artifacts::in_state(Path::new("."))?);
-    let document = Document { results: &results, estimates: estimates.as_deref().unwrap_or_default() };
-    let jobs = (results.summary.len() + results.trials_to_come) * seeds;
-    let lines =
-        document.estimates.iter().map(|estimate| format!("\n{}", printable(&describe(estimate, jobs))));
-    format.print(&document, |_| planned(&results) + &lines.collect::<String>())?;
+    let (view, artifacts) = (cluster.sweep(&name)?, Artifacts::in_state(Path::new("."))?);
+    let results = Results::of(view);
+    let known = estimates.as_deref().unwrap_or_default();
+    if format.json {
+        let document = Document::new(&results, SelectedJobs::new(view, &artifacts, &every_job()));
+        print_json(&WithEstimates { document, estimates: known })?;
+    } else {
+        let jobs = (results.summary.len() + results.trials_to_come) * seeds;
+        let lines = known.iter().map(|estimate| format!("\n{}", printable(&describe(estimate, jobs))));
+        print(&(planned(view.plan) + &lines.collect::<String>()))?;
+    }
     results.warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
     match &estimates {
         Err(error) => note(&format!("no estimate of time and energy: {error:#}")),

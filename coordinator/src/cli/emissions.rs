@@ -48,19 +48,32 @@ struct Row {
     caveat: Option<String>,
 }
 
-/// The text of the file, without its last line end. It is empty if no job has run.
-pub(super) fn render(results: &Results) -> anyhow::Result<String> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    for job in &results.jobs {
-        rows(results, job)?.into_iter().try_for_each(|row| writer.serialize(row))?;
+/// Writes the file, and returns how many rows it has. It is empty if no job has run.
+pub(super) fn write(
+    results: &Results,
+    jobs: impl Iterator<Item = anyhow::Result<JobResults>>,
+    out: impl std::io::Write,
+) -> anyhow::Result<usize> {
+    let (mut writer, mut count) = (csv::Writer::from_writer(out), 0);
+    let mut write = |row: Row| {
+        count += 1;
+        writer.serialize(row).map_err(|error| match error.into_kind() {
+            // The caller must be able to tell a reader that has left from a full disk.
+            csv::ErrorKind::Io(error) => anyhow::Error::from(error),
+            other => anyhow::anyhow!("{other:?}"),
+        })
+    };
+    for job in jobs {
+        rows(results, &job?)?.into_iter().try_for_each(&mut write)?;
     }
     for (source, &joules) in &results.extraction_joules {
         let (phase, fault, source) =
             ("extract".into(), results.extraction_caveats.get(source).cloned(), source.clone());
         let part = PhaseEnergy { phase, source, fault, joules: Some(joules), ..PhaseEnergy::default() };
-        writer.serialize(Row { cpu_model: None, ..Row::untimed(results, &results.name, &part)? })?;
+        write(Row { cpu_model: None, ..Row::untimed(results, &results.name, &part)? })?;
     }
-    Ok(String::from_utf8(writer.into_inner()?)?.trim_end().into())
+    writer.flush()?;
+    Ok(count)
 }
 
 /// The files of one job: its training, then its tests.
@@ -151,6 +164,12 @@ mod tests {
     use super::*;
     use crate::testing::{Lab, energy, failure};
 
+    fn file_of(lab: &Lab) -> String {
+        let (mut lines, mut file) = (lab.result_lines("a", None), Vec::new());
+        write(&lines.summary().unwrap(), lines, &mut file).unwrap();
+        String::from_utf8(file).unwrap()
+    }
+
     #[test]
     fn a_doubtful_extraction_is_no_figure() {
         let endings =
@@ -162,8 +181,7 @@ mod tests {
             let used = Energy { incomplete, disturbed, ..energy(&[(Phase::Extract, 7.2e6)]) };
             lab.end("train", failure(Kind::Job), used);
             lab.restart();
-            let results: Results = serde_json::from_value(lab.results("a")).unwrap();
-            let file = render(&results).unwrap();
+            let (results, file) = (lab.summary("a"), file_of(&lab));
             let row = file.lines().last().unwrap();
             assert!(row.contains(",extract,") && row.contains(words), "{row}");
             assert_eq!(row.contains(",2.0,"), !incomplete && !disturbed, "{row}");
@@ -177,7 +195,7 @@ mod tests {
         lab.join("w", Cpu, "=1+1,\n\"x\"");
         lab.submit("a", "");
         lab.run();
-        let file = render(&serde_json::from_value(lab.results("a")).unwrap()).unwrap();
+        let file = file_of(&lab);
         let inference = file.lines().last().unwrap();
         assert!(
             inference.starts_with(",a,a-default-t1-s42,,") && inference.contains(",dev_test,inference,"),

@@ -7,14 +7,21 @@ use std::path::Path;
 use anyhow::Context;
 use futures_util::TryStreamExt;
 use sedcoord_outputs::Draft;
-use sedcoord_proto::{Artifact, JobFiles};
+use sedcoord_proto::artifact::{MODEL, SCORES};
+use sedcoord_proto::{Artifact, JobFiles, JobSelection, ResultLinesRequest};
 
 use super::client::Connection;
 use super::read::{Source, restore};
+use super::result_stream::{self, ResultStream};
 use crate::BadInput;
 use crate::artifacts::{ArtifactError, Artifacts};
 use crate::cluster::Cluster;
-use crate::results::Results;
+use crate::results::{Results, write_lines};
+use crate::server::chunks;
+
+/// Follows the news that a model or its frame scores are lost.
+pub(super) const HOW_TO_REMAKE: &str =
+    "; `coord retry`, or running or submitting the sweep again, makes it anew";
 
 /// Open one for all the files that a command needs. [`Artifacts::locate`] gives the artifact of a path or URL in
 /// the results.
@@ -32,12 +39,38 @@ impl Files {
         Ok(Self::State(restore(state)?.into(), source.artifacts(state)?))
     }
 
-    /// The results of one of a sweep's revisions, or else of its latest.
+    /// The summary of one of a sweep's revisions, or else of its latest.
     pub async fn results(&mut self, name: &str, revision: Option<u32>) -> anyhow::Result<Results> {
+        Ok(self.results_with(name, revision, None).await?.0)
+    }
+
+    /// The same, followed by the selected jobs as they were at the same moment.
+    pub async fn results_with(
+        &mut self,
+        name: &str,
+        revision: Option<u32>,
+        jobs: Option<JobSelection>,
+    ) -> anyhow::Result<(Results, ResultStream)> {
+        let mut lines =
+            self.stream(ResultLinesRequest { name: name.into(), revision, summary: true, jobs }).await?;
+        Ok((lines.summary()?, lines))
+    }
+
+    /// Some jobs of the revision that `results` are of.
+    pub async fn jobs(&mut self, results: &Results, jobs: JobSelection) -> anyhow::Result<ResultStream> {
+        let (name, revision) = (results.name.clone(), Some(results.revision));
+        self.stream(ResultLinesRequest { name, revision, summary: false, jobs: Some(jobs) }).await
+    }
+
+    async fn stream(&mut self, request: ResultLinesRequest) -> anyhow::Result<ResultStream> {
         match self {
-            Self::Coordinator(connection) => connection.results(name, revision).await,
+            Self::Coordinator(connection) => connection.results(&request).await,
             Self::State(cluster, artifacts) => {
-                Ok(Results::of(cluster.snapshot(name, revision).map_err(BadInput::of)?.view(), artifacts))
+                let snapshot = cluster.snapshot(&request.name, request.revision).map_err(BadInput::of)?;
+                let artifacts = artifacts.clone();
+                let lines =
+                    chunks::stream(move |out| write_lines(snapshot.view(), &artifacts, &request, out));
+                Ok(result_stream::new(lines))
             }
         }
     }
@@ -105,7 +138,12 @@ impl Files {
     pub async fn copy_stored(&mut self, artifact: &Artifact, sink: &mut impl Write) -> anyhow::Result<()> {
         let found =
             self.copy(artifact, sink).await.with_context(|| format!("cannot fetch {}", artifact.name))?;
-        anyhow::ensure!(found, "{} was stored, but is no longer among the artifacts", artifact.name);
+        anyhow::ensure!(
+            found,
+            "{} was stored, but is no longer among the artifacts{}",
+            artifact.name,
+            if [MODEL, SCORES].contains(&&*artifact.name) { HOW_TO_REMAKE } else { "" }
+        );
         sink.flush()?;
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! `coord logs`.
 
 use std::collections::HashMap;
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -9,8 +9,8 @@ use sedcoord_proto::artifact::log_of;
 use sedcoord_proto::{Artifact, JobFiles, TaskFiles, log};
 
 use super::files::Files;
-use super::note;
 use super::read::Source;
+use super::{is_broken_pipe, note};
 use crate::BadInput;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -129,8 +129,4 @@ impl Args {
 
 fn name(task: &TaskFiles) -> &str {
     task.test_set.as_ref().unwrap_or(&task.kind)
-}
-
-fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }

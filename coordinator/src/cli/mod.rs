@@ -17,6 +17,7 @@ mod progress;
 mod query;
 mod read;
 mod report;
+mod result_stream;
 mod results_table;
 mod run;
 mod search_notes;
@@ -28,15 +29,16 @@ mod submit;
 mod synth;
 mod worker;
 
-use std::io::{ErrorKind, IsTerminal, Write};
+use std::io::{BufWriter, ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use sedcoord_proto::JobSelection;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use self::control::Change;
-use crate::results::Results;
+use crate::results::{Results, every_job};
 use crate::table::printable;
 use crate::{BadInput, score};
 
@@ -70,9 +72,9 @@ enum Command {
     Status(status::Args),
     /// Stop a sweep's unfinished jobs, or one job. Results and checkpoints are kept
     Cancel(control::ChangeArgs),
-    /// Run again what failed, in a sweep or in one job
+    /// Run again what failed or has lost its files, in a sweep or in one job
     Retry(control::ChangeArgs),
-    /// Forget a finished sweep, and free the results and files that no other sweep uses
+    /// Forget a finished or cancelled sweep, and free the results and files that no other sweep uses
     Delete(control::ChangeArgs),
     /// List the workers and their devices
     Workers(control::WorkersArgs),
@@ -110,15 +112,7 @@ struct Format {
 
 impl Format {
     fn print<T: serde::Serialize>(self, value: &T, as_text: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
-        print(&self.text(value, as_text)?)
-    }
-
-    fn text<T: serde::Serialize>(
-        self,
-        value: &T,
-        as_text: impl FnOnce(&T) -> String,
-    ) -> anyhow::Result<String> {
-        Ok(if self.json { serde_json::to_string_pretty(value)? } else { as_text(value) })
+        if self.json { print_json(value) } else { print(&as_text(value)) }
     }
 }
 
@@ -136,14 +130,15 @@ struct ResultsFormat {
 }
 
 impl ResultsFormat {
-    fn print(self, results: &Results) -> anyhow::Result<()> {
-        print(&self.text(results)?)
+    /// The jobs that are printed. Tables are made from the summary alone.
+    fn jobs(self) -> Option<JobSelection> {
+        self.plain.json.then(every_job)
     }
 
-    fn text(self, results: &Results) -> anyhow::Result<String> {
+    fn tables(self, results: &Results) -> String {
         match self.tables {
-            Some(markup) => Ok(paper_tables::render(results, markup, self.network)),
-            None => self.plain.text(results, results_table::render),
+            Some(markup) => paper_tables::render(results, markup, self.network),
+            None => results_table::render(results),
         }
     }
 }
@@ -209,11 +204,30 @@ fn interruption() -> std::io::Result<impl Future<Output = ()>> {
 }
 
 pub(crate) fn print(text: &str) -> anyhow::Result<()> {
-    match writeln!(std::io::stdout(), "{text}") {
+    print_with(|out| Ok(writeln!(out, "{text}")?))
+}
+
+fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    print_with(|out| {
+        serde_json::to_writer_pretty(&mut *out, value).map_err(std::io::Error::from)?;
+        Ok(writeln!(out)?)
+    })
+}
+
+/// Prints what `write` writes as it does so, since that may be more than fits in memory.
+fn print_with(
+    write: impl FnOnce(&mut BufWriter<std::io::Stdout>) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout());
+    match write(&mut out).and_then(|()| Ok(out.flush()?)) {
         // A reader such as `head` has all that it wants.
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
+        Err(error) if is_broken_pipe(&error) => Ok(()),
+        outcome => outcome,
     }
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }
 
 /// A line on standard error. A closed terminal is no reason to stop a sweep.

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use serde::Deserialize;
-
-use super::results_table::{count, decimals, trial_name};
-use crate::results::{JOULES_PER_KWH, JobResults, Results, Spread, TrialSummary};
+use super::results_table::{count, decimals, meter_uncertainty, trial_name};
+use crate::results::{JOULES_PER_KWH, Results, Spread, TrialSummary};
 
 const UNKNOWN: &str = "-";
 
@@ -30,17 +28,16 @@ struct Table {
     rows: Vec<Vec<String>>,
 }
 
-/// A trial, and its first job, which has what all its seeds share.
+/// One network of a trial.
 struct System<'a> {
     trial: &'a TrialSummary,
-    job: &'a JobResults,
     network: Network,
 }
 
 impl System<'_> {
     fn score(&self, set: &str, key: &str) -> Option<Spread> {
         let (_, scores) = self.trial.tests.get(set)?.named()[self.network as usize];
-        Spread::deserialize(&scores[key]).ok()
+        scores.score(key)
     }
 
     fn cell(&self, quantity: &str, set: &str) -> Option<String> {
@@ -51,34 +48,26 @@ impl System<'_> {
             "EW-PSDS 2" => ("ew_psds2_op", true),
             _ => {
                 // Each system is weighted by the baseline's reading that was taken in turn with its own.
-                let factor = if quantity == "kWh" { 1.0 } else { self.job.inference.as_ref()?.weight()? };
-                let kwh = factor * self.job.tests.get(set)?.inference_joules? / JOULES_PER_KWH;
+                let factor = if quantity == "kWh" { 1.0 } else { self.trial.inference.as_ref()?.weight()? };
+                let kwh = factor * self.trial.jobs.tests.get(set)?.inference_joules? / JOULES_PER_KWH;
                 return Some(format!("{kwh:.*}", decimals(kwh)));
             }
         };
-        let Spread { mean, deviation, .. } = self.score(set, key)?;
+        let spread @ Spread { mean, deviation, .. } = self.score(set, key)?;
         let decimals = if is_weighted { decimals(mean) } else { 3 };
         let deviation = deviation.map(|deviation| format!(" ± {deviation:.decimals$}")).unwrap_or_default();
-        Some(format!("{mean:.decimals$}{deviation}"))
+        let meter = meter_uncertainty(spread).map(|half_width| format!(" (± {half_width:.decimals$})"));
+        Some(format!("{mean:.decimals$}{deviation}{}", meter.unwrap_or_default()))
     }
 }
 
 /// Systems are in the order of the sweep file.
 pub(super) fn render(results: &Results, markup: Markup, network: Network) -> String {
-    let first_jobs =
-        results.jobs.chunk_by(|a, b| (&a.variant, a.trial) == (&b.variant, b.trial)).map(|jobs| &jobs[0]);
-    let first_jobs = first_jobs.filter(|job| job.pruned_at_epoch.is_none());
-    let systems: Vec<System> = first_jobs
-        .filter_map(|job| {
-            let trial = results
-                .summary
-                .iter()
-                .find(|trial| (&trial.variant, trial.trial) == (&job.variant, job.trial))?;
-            Some(System { trial, job, network })
-        })
-        .collect();
+    let unpruned = results.summary.iter().filter(|trial| trial.pruned_at_epoch.is_none());
+    let mut systems = Vec::from_iter(unpruned.map(|trial| System { trial, network }));
+    systems.sort_by_key(|system| system.trial.jobs.index);
     let mut sets =
-        Vec::from_iter(BTreeSet::from_iter(systems.iter().flat_map(|system| system.job.tests.keys())));
+        Vec::from_iter(BTreeSet::from_iter(systems.iter().flat_map(|system| system.trial.tests.keys())));
     sets.sort_by_key(|set| *set != "dev_test");
     let table = |caption: String, quantities: &[&'static str]| {
         let columns =
@@ -139,12 +128,15 @@ fn seeds(systems: &[System]) -> String {
 }
 
 fn meters(systems: &[System]) -> String {
-    let readings = || systems.iter().flat_map(|system| &system.job.inference);
+    let readings = || systems.iter().flat_map(|system| &system.trial.inference);
     let meters: BTreeSet<_> =
         readings().map(|reading| format!(" Energy: {}, {}.", reading.source, reading.device)).collect();
     let disturbed =
         readings().any(|reading| reading.disturbed).then_some(" Another process used the device.");
-    meters.iter().map(String::as_str).chain(disturbed).collect()
+    let uncertain = readings()
+        .any(|reading| reading.ratio_uncertainty > Some(0.0))
+        .then_some(" In brackets: half the width of the 95% interval from the energy measurement.");
+    meters.iter().map(String::as_str).chain(uncertain).chain(disturbed).collect()
 }
 
 impl Table {
@@ -219,7 +211,7 @@ mod tests {
             "seeds = [1, 2]\nvariants = [{ name = 'z_1' }, { name = 'wide', model.gru_hidden = 256 }]",
         );
         lab.run();
-        render(&serde_json::from_value(lab.results("a")).unwrap(), markup, network)
+        render(&lab.summary("a"), markup, network)
     }
 
     #[test]

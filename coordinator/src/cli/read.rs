@@ -3,17 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use sedcoord_proto::JobSelection;
 use sedcoord_proto::access::Coordinators;
 
 use super::client::Connection;
 use super::files::Files;
-use super::query::Query;
+use super::query::{Answer, Query, WithGroups};
 use super::signpost::Signpost;
-use super::{ResultsFormat, emissions, note, print};
+use super::{ResultsFormat, emissions, note, print, print_json, print_with};
 use crate::BadInput;
 use crate::artifacts::Artifacts;
 use crate::cluster::Cluster;
-use crate::results::Results;
+use crate::results::{Document, every_job};
 use crate::store::RedbStore;
 
 #[derive(Debug, clap::Args)]
@@ -60,15 +61,33 @@ pub(super) struct Source {
 pub(super) async fn results(
     ResultsArgs { sweep, from, query, format }: ResultsArgs,
 ) -> anyhow::Result<ExitCode> {
-    print(&query.answer(from.results(&sweep).await?, format)?)?;
+    let mut files = Files::open(&from).await?;
+    let all_jobs = format.jobs().filter(|_| !query.drops_trials());
+    let (mut results, mut jobs) = files.results_with(&sweep.name, sweep.revision, all_jobs).await?;
+    match query.answer(&mut results, format)? {
+        Answer::Text(text) => print(&text)?,
+        Answer::Json { groups } => {
+            if query.drops_trials() {
+                let trials = results.summary.iter().map(|trial| trial.jobs.index).collect();
+                jobs =
+                    files.jobs(&results, JobSelection { all_trials: false, trials, ..every_job() }).await?;
+            }
+            print_json(&WithGroups { document: Document::new(&results, jobs), groups })?;
+        }
+    }
     Ok(ExitCode::SUCCESS)
 }
 
 pub(super) async fn emissions(EmissionsArgs { sweep, from }: EmissionsArgs) -> anyhow::Result<ExitCode> {
-    match emissions::render(&from.results(&sweep).await?)? {
-        file if file.is_empty() => note(&format!("no job of {} has run yet", sweep.name)),
-        file => print(&file)?,
-    }
+    let selection = JobSelection { by_class: false, ..every_job() };
+    let (results, jobs) =
+        Files::open(&from).await?.results_with(&sweep.name, sweep.revision, Some(selection)).await?;
+    print_with(|out| {
+        if emissions::write(&results, jobs, out)? == 0 {
+            note(&format!("no job of {} has run yet", sweep.name));
+        }
+        Ok(())
+    })?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -94,10 +113,6 @@ impl Source {
     pub async fn running(&self) -> anyhow::Result<Connection> {
         let idle = "no `coord run` is using that state folder; for a `coord serve`, leave out --state";
         Ok(self.connect().await?.ok_or_else(|| BadInput(idle.into()))?)
-    }
-
-    async fn results(&self, Revision { name, revision }: &Revision) -> anyhow::Result<Results> {
-        Files::open(self).await?.results(name, *revision).await
     }
 }
 

@@ -2,22 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::search_notes;
-use crate::results::{Inference, JobResults, Results, Spread, TrialSummary};
+use crate::planner::{Job, Plan};
+use crate::results::{Inference, JobNotes, Results, Spread, TrialSummary};
 use crate::status::State;
 use crate::table::{printable, table};
 
 const UNKNOWN: &str = "-";
-const MAX_ERRORS: usize = 20;
 /// A job that spends less of its steps' time on reading is not held back by it.
 const NOTABLE_READING_SHARE: f64 = 0.1;
 
 pub(super) fn render(results: &Results) -> String {
-    let Results { name, state, summary, jobs, .. } = results;
-    let size = format!("{}, {}", count(summary.len(), "trial"), count(jobs.len(), "job"));
+    let Results { name, state, summary, .. } = results;
+    let size = format!("{}, {}", count(summary.len(), "trial"), count(results.job_count(), "job"));
     let title =
         format!("{name}: {} ({size}), {} in all", state.name(), energy_by_source(&results.total_joules));
     let mut parts = vec![printable(&title), cost_table(results)];
@@ -28,19 +27,21 @@ pub(super) fn render(results: &Results) -> String {
 }
 
 /// The jobs of a sweep that has not run.
-pub(super) fn planned(results: &Results) -> String {
-    let row = |job: &JobResults| {
+pub(super) fn planned(plan: &Plan) -> String {
+    let row = |job: &Job| {
+        let trial = plan.trial(job);
         vec![
-            job.id.clone(),
-            job.variant.clone(),
-            params(&job.params),
-            job.trial.to_string(),
+            plan.job_id(job),
+            trial.variant.clone(),
+            params(&trial.params),
+            trial.number.to_string(),
             job.seed.to_string(),
         ]
     };
-    let jobs = table(["Job", "Variant", "Parameters", "Trial", "Seed"], 3, results.jobs.iter().map(row));
-    let size = format!("{}, {}", count(results.summary.len(), "trial"), count(results.jobs.len(), "job"));
-    match results.trials_to_come {
+    let jobs = table(["Job", "Variant", "Parameters", "Trial", "Seed"], 3, plan.jobs().iter().map(row));
+    let size =
+        format!("{}, {}", count(plan.sweep().trials().len(), "trial"), count(plan.jobs().len(), "job"));
+    match plan.trials_to_come() {
         0 => format!("{jobs}\n\n{size}"),
         more => format!("{jobs}\n\n{size}; TPE chooses up to {more} more trials as results arrive"),
     }
@@ -48,14 +49,9 @@ pub(super) fn planned(results: &Results) -> String {
 
 fn cost_table(results: &Results) -> String {
     let has_front = results.summary.iter().filter(|trial| trial.on_front.is_some()).count() > 1;
+    let names_power = states_several_powers(results);
     let row = |trial: &TrialSummary| {
         let inference = trial.inference.as_ref();
-        let sources: BTreeSet<&str> = trial
-            .energy_source
-            .iter()
-            .chain(inference.map(|inference| &inference.source))
-            .map(String::as_str)
-            .collect();
         let cells = [
             match trial.rank {
                 Some(rank) if has_front && trial.on_front == Some(true) => Some(format!("{rank} *")),
@@ -66,11 +62,11 @@ fn cost_table(results: &Results) -> String {
             Some(trial_name(trial)),
             Some(format!("{}/{}", trial.succeeded, trial.seeds)),
             trial.score.or(trial.objective).map(spread).or_else(|| at_rung(trial)),
-            trial.train_joules.map(|joules| with_prefix(joules.mean, "J")),
+            training_energy(trial),
             inference.and_then(|inference| inference.joules_per_clip).map(|joules| with_prefix(joules, "J")),
             inference.and_then(weight),
             inference.map(|inference| with_prefix(inference.macs_per_clip as f64, "")),
-            (!sources.is_empty()).then(|| Vec::from_iter(sources).join(", ")),
+            energy_sources(trial, names_power),
         ];
         cells.map(|cell| cell.unwrap_or(UNKNOWN.into())).to_vec()
     };
@@ -88,8 +84,28 @@ fn cost_table(results: &Results) -> String {
     table(header, 2, results.summary.iter().map(row))
 }
 
+/// Whether the trials' estimates assume different powers, so that a table must say which is whose.
+pub(super) fn states_several_powers(results: &Results) -> bool {
+    BTreeSet::from_iter(results.summary.iter().flat_map(|trial| &trial.stated_power)).len() > 1
+}
+
+/// The meters of the trial's training and of its inference.
+pub(super) fn energy_sources(trial: &TrialSummary, names_power: bool) -> Option<String> {
+    let inference = trial.inference.as_ref().map(|inference| &*inference.source);
+    let sources = BTreeSet::from_iter(trial.energy_source.as_deref().into_iter().chain(inference));
+    let power = trial.stated_power.as_ref().filter(|_| names_power).map(|power| format!(" ({power})"));
+    (!sources.is_empty()).then(|| Vec::from_iter(sources).join(", ") + &power.unwrap_or_default())
+}
+
+/// The mean for a job, which says so if it leaves out seeds that have succeeded.
+pub(super) fn training_energy(trial: &TrialSummary) -> Option<String> {
+    let Spread { mean, count, .. } = trial.train_joules?;
+    let seeds = (count < trial.succeeded).then(|| format!(" ({count}/{} seeds)", trial.seeds));
+    Some(with_prefix(mean, "J") + &seeds.unwrap_or_default())
+}
+
 pub(super) fn at_rung(trial: &TrialSummary) -> Option<String> {
-    let score = spread(Spread { mean: trial.pruned_with_score?, deviation: None, count: 1 });
+    let score = spread(Spread::of(trial.pruned_with_score)?);
     Some(format!("{score} by epoch {}", trial.pruned_at_epoch?))
 }
 
@@ -107,16 +123,16 @@ fn score_table(summary: &[TrialSummary], set: &str) -> String {
         let missing = lacks_clips.then(|| trial.missing_clips.get(set).unwrap_or(&0).to_string());
         let mut name = trial_name(trial);
         let networks = trial.tests.get(set).into_iter().flat_map(|networks| networks.named());
-        for (network, scores) in networks.filter(|(_, scores)| scores.is_object()) {
-            let tuned = scores.get("tuned").filter(|tuned| tuned.is_object());
+        for (network, scores) in networks.filter(|(_, scores)| scores.is_scored()) {
+            let tuned = scores.tuned();
             for (network, scores) in [(network.to_owned(), scores)]
                 .into_iter()
                 .chain(tuned.map(|t| (format!("{network}, tuned"), t)))
             {
                 let keys = ["psds1", "psds2", "ew_psds1", "ew_psds2", "intersection_f1", "collar_f1"];
-                let cells = keys.map(|key| Spread::deserialize(&scores[key]).map_or(UNKNOWN.into(), spread));
-                let network = match Spread::deserialize(&scores["psds1"]) {
-                    Ok(Spread { count, .. }) if count < trial.seeds => {
+                let cells = keys.map(|key| scores.score(key).map_or(UNKNOWN.into(), spread));
+                let network = match scores.score("psds1") {
+                    Some(Spread { count, .. }) if count < trial.seeds => {
                         format!("{network} ({count}/{} seeds)", trial.seeds)
                     }
                     _ => network,
@@ -141,10 +157,17 @@ fn score_table(summary: &[TrialSummary], set: &str) -> String {
 }
 
 pub(super) fn notes(results: &Results) -> Vec<String> {
-    let Results { jobs, ranked_by, .. } = results;
+    let (jobs, ranked_by) = (results.job_notes(), &results.ranked_by);
     let mut notes = vec![format!(
         "Ranked on validation data ({ranked_by}). Scores are means over seeds. EW-PSDS = PSDS × Baseline/this."
     )];
+    let inferences = || results.summary.iter().flat_map(|trial| &trial.inference);
+    if inferences().any(|inference| inference.ratio_uncertainty > Some(0.0)) {
+        notes.push(
+            "A score's ± is the deviation over seeds. The meter's ±, as in Baseline/this, is half of its 95% interval."
+                .into(),
+        );
+    }
     notes.extend(search_notes::of(results));
     if results.revision > 1 {
         notes.push(format!("This is revision {}; --revision gives the earlier ones.", results.revision));
@@ -158,64 +181,58 @@ pub(super) fn notes(results: &Results) -> Vec<String> {
             ),
         });
     }
-    let reading = jobs.iter().filter_map(|job| Some((job.data_seconds? / job.step_seconds?, &job.id)));
-    let notable = reading.filter(|(share, _)| *share >= NOTABLE_READING_SHARE);
-    if let Some((share, id)) = notable.max_by(|a, b| a.0.total_cmp(&b.0)) {
+    if let Some(reading) =
+        jobs.slowest_reader.as_ref().filter(|reading| reading.share >= NOTABLE_READING_SHARE)
+    {
         notes.push(format!(
-            "Reading from the cache took up to {:.0}% of the training steps' time ({id}).",
-            100.0 * share
+            "Reading from the cache took up to {:.0}% of the training steps' time ({}).",
+            100.0 * reading.share,
+            reading.job
         ));
     }
-    let any = |test: fn(&JobResults) -> Option<bool>| jobs.iter().any(|job| test(job) == Some(true));
     let cautions = [
+        (jobs.estimated, "Estimated energy is CPU time × a stated power, not a measurement."),
         (
-            any(|job| Some(job.energy.as_ref()?.source == "estimated")),
-            "Estimated energy is CPU time × a stated power, not a measurement.",
-        ),
-        (
-            any(|job| Some(job.inference.as_ref()?.disturbed)),
+            inferences().any(|inference| inference.disturbed),
             "Another process used the device while inference was metered, so there is no EW-PSDS; submit again to meter afresh.",
         ),
         (
-            any(|job| Some(job.energy.as_ref()?.disturbed)),
+            jobs.disturbed,
             "Another process used some jobs' devices, so those jobs have no energy figure; the sweep's total includes its energy.",
         ),
-        (
-            any(|job| Some(job.energy.as_ref()?.method == "integrated power")),
-            "A GPU has no energy counter, so readings of its power were added up.",
-        ),
-        (
-            any(|job| Some(job.energy.as_ref()?.by_source.len() > 1)),
-            "Some jobs were metered by two sources; --json lists them apart.",
-        ),
+        (jobs.integrated_power, "A GPU has no energy counter, so readings of its power were added up."),
+        (jobs.mixed_sources, "Some jobs were metered by two sources; --json lists them apart."),
     ];
     notes.extend(cautions.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()));
-    let faults: BTreeSet<&String> =
-        jobs.iter().flat_map(|job| &job.energy).flat_map(|energy| &energy.faults).collect();
-    notes.extend(faults.into_iter().map(|fault| format!("Some jobs have no energy figure: {fault}.")));
-    notes.extend(footprint(results));
-    let fallbacks: BTreeSet<&String> = jobs.iter().flat_map(|job| &job.fallback).collect();
-    notes.extend(fallbacks.into_iter().map(|reason| format!("The tuned path was not used: {reason}")));
+    if jobs.stated_powers.len() > 1 {
+        notes.push(format!(
+            "The workers stated different powers ({}), so a job or a trial that mixes them has no energy figure. \
+             Give them all the same --cpu-watts.",
+            Vec::from_iter(jobs.stated_powers.iter().map(String::as_str)).join("; ")
+        ));
+    }
+    notes.extend(jobs.faults.iter().map(|fault| format!("Some jobs have no energy figure: {fault}.")));
+    notes.extend(footprint(results, &jobs));
+    notes.extend(jobs.fallbacks.iter().map(|reason| format!("The tuned path was not used: {reason}")));
     notes.extend(results.warnings.iter().map(|warning| format!("Warning: {warning}")));
-    let errors: BTreeSet<&String> = jobs.iter().flat_map(|job| &job.error).collect();
-    notes.extend(errors.iter().take(MAX_ERRORS).map(|error| format!("Failed: {error}")));
-    if errors.len() > MAX_ERRORS {
-        notes.push(format!("{} more failed; --json lists them all.", errors.len() - MAX_ERRORS));
+    notes.extend(jobs.errors.iter().map(|error| format!("Failed: {error}")));
+    if jobs.unlisted_errors > 0 {
+        notes.push(format!("{} more failed; --json lists them all.", jobs.unlisted_errors));
     }
     notes
 }
 
 /// The totals in other units, and the idle power that is part of them.
-fn footprint(results: &Results) -> Vec<String> {
+fn footprint(results: &Results, jobs: &JobNotes) -> Vec<String> {
     let total = |(source, kwh): (&String, &f64)| {
         let co2 = results.total_co2_kg.as_ref().and_then(|by_source| by_source.get(source));
         let co2 = co2.map(|kg| format!(", {} of CO2", with_prefix(kg * 1e3, "g"))).unwrap_or_default();
         format!("In all ({source}): {}{co2}.", with_prefix(kwh * 1e3, "Wh"))
     };
-    let energies = results.jobs.iter().flat_map(|job| &job.energy);
-    let idle = energies.filter_map(|energy| Some(((energy.devices, &energy.device), energy.idle_watts?)));
-    let idle = BTreeMap::from_iter(idle).into_iter().map(|((devices, model), watts)| {
-        format!("Idle power, which is included: {} for {devices} × {model}.", with_prefix(watts, "W"))
+    let idle = jobs.devices.iter().flat_map(|(model, used)| {
+        used.idle_watts.iter().map(move |(devices, watts)| {
+            format!("Idle power, which is included: {} for {devices} × {model}.", with_prefix(*watts, "W"))
+        })
     });
     results.total_kwh.iter().rev().map(total).chain(idle).collect()
 }
@@ -245,11 +262,18 @@ pub(super) fn parameter(value: &Value) -> String {
         .to_string()
 }
 
-pub(super) fn spread(Spread { mean, deviation, .. }: Spread) -> String {
+/// Such as "0.412 ±0.010", or for an energy-weighted score "1.236 ±0.030 (meter ±0.037)".
+pub(super) fn spread(spread: Spread) -> String {
+    let Spread { mean, deviation, .. } = spread;
     let decimals = decimals(10.0 * mean);
-    deviation.map_or(format!("{mean:.decimals$}"), |deviation| {
-        format!("{mean:.decimals$} ±{deviation:.decimals$}")
-    })
+    let deviation = deviation.map(|deviation| format!(" ±{deviation:.decimals$}")).unwrap_or_default();
+    let meter = meter_uncertainty(spread).map(|half_width| format!(" (meter ±{half_width:.decimals$})"));
+    format!("{mean:.decimals$}{deviation}{}", meter.unwrap_or_default())
+}
+
+/// `None` for a score that the meter has no part in, or whose ratio is exact, as the baseline's is.
+pub(super) fn meter_uncertainty(spread: Spread) -> Option<f64> {
+    spread.uncertainty.filter(|half_width| *half_width > 0.0)
 }
 
 /// Three, or as many as show three significant digits. A large extractor's EW-PSDS can be well under 0.01.

@@ -20,6 +20,7 @@ use crate::server::{Config, Server, token};
 
 /// Longer than the worker gives its tasks to stop.
 const WORKER_EXIT_DEADLINE: Duration = Duration::from_secs(30);
+const EXIT_DEADLINE_WITHOUT_SERVER: Duration = Duration::from_secs(2);
 /// The run ends with its only worker, and there is no other to give that one's tasks to.
 const LEASE: Duration = Duration::from_secs(3600);
 /// What a shell reports for a command that Ctrl-C ended.
@@ -83,10 +84,12 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         let access = Access::new(&[address], Token::new(&secret)?, &Default::default())?;
         let mut connection = Connection::with(&access).await?;
         // The state folder is private, so whoever can open it may change what is in it.
-        connection.submit(&sweep, Caller { user: control::login_name(), force: true }).await?;
-        let status = connection.follow(&sweep.name, true).await?;
+        let submitted =
+            connection.submit(&sweep, Caller { user: control::login_name(), force: true }).await?;
+        let status = connection.follow(&submitted, true).await?;
         submit::print_outcome(&mut connection, &status, args.format).await
     };
+    let mut has_server = true;
     let outcome = tokio::select! {
         biased;
         () = interrupted => {
@@ -94,7 +97,10 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             Ok(INTERRUPTED.into())
         }
         outcome = work => outcome,
-        error = server.failure() => Err(error),
+        error = server.failure() => {
+            has_server = false;
+            Err(error.context("the run has stopped, and the same command carries on from here"))
+        }
         status = worker.wait() => match status? {
             // It has said what is wrong with its options.
             status if status.code() == Some(BAD_INPUT.into()) => Ok(BAD_INPUT.into()),
@@ -104,7 +110,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         },
     };
     drop(lifeline);
-    if tokio::time::timeout(WORKER_EXIT_DEADLINE, worker.wait()).await.is_err() {
+    // Without a server the worker could store no checkpoint, however long it was given. Its ranks end with it.
+    let deadline = if has_server { WORKER_EXIT_DEADLINE } else { EXIT_DEADLINE_WITHOUT_SERVER };
+    if tokio::time::timeout(deadline, worker.wait()).await.is_err() {
         worker.kill().await?;
     }
     // Readers that find no signpost open the store, so it must be closed first.

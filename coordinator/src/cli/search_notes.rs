@@ -10,7 +10,7 @@ pub(super) fn of(results: &Results) -> Vec<String> {
     let mut notes = Vec::new();
     if trials(|trial| trial.on_front.is_some()) > 1 {
         notes.push(
-            "* marks the front: no other trial validates as well for as little inference energy.".into(),
+            "* marks the front: each is cheaper, by more than the meter's uncertainty, than those on it that validate better.".into(),
         );
     }
     let others = trials(|trial| trial.rank > Some(1));

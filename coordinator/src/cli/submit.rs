@@ -4,15 +4,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use sedcoord_proto::SweepStatus;
 use sedcoord_proto::access::Coordinators;
+use sedcoord_proto::{ResultLinesRequest, SweepStatus};
 use sedcoord_sweep::Sweep;
 
 use super::client::Connection;
 use super::control::Identity;
 use super::read::Source;
-use super::{BAD_INPUT, ResultsFormat, dry_run, results_table, status_table};
+use super::{BAD_INPUT, ResultsFormat, dry_run, print, print_json, results_table, status_table};
 use crate::BadInput;
+use crate::results::Document;
 use crate::status::State;
 use crate::table::printable;
 
@@ -43,7 +44,6 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let sweep = Sweep::load(&args.file).map_err(BadInput::of)?;
-    let name = sweep.name.clone();
     if args.dry_run {
         dry_run::run(sweep, &Source::new(args.state, args.coordinators), args.format.plain).await?;
         return Ok(ExitCode::SUCCESS);
@@ -51,11 +51,11 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut connection = Connection::open(&args.coordinators).await?;
     let mut status = connection.submit(&sweep, args.identity.caller()).await?;
     if args.wait {
-        let status = connection.follow(&name, false).await?;
+        let status = connection.follow(&status, false).await?;
         return print_outcome(&mut connection, &status, args.format).await;
     }
     if status.revision > 1 {
-        let inspected = tokio::time::timeout(WAIT_FOR_INSPECTION, connection.inspection(&name)).await;
+        let inspected = tokio::time::timeout(WAIT_FOR_INSPECTION, connection.inspection(&status)).await;
         status = inspected.ok().transpose()?.unwrap_or(status);
     }
     args.format.plain.print(&status, submitted)?;
@@ -81,10 +81,17 @@ pub(super) async fn print_outcome(
     status: &SweepStatus,
     format: ResultsFormat,
 ) -> anyhow::Result<ExitCode> {
-    let results = connection.results(&status.name, None).await?;
-    // Following it has shown the cause, and a table would be empty.
-    if format.plain.json || !status.bad_input {
-        format.print(&results)?;
+    // A submission that has not passed inspection is read only by its number.
+    let revision = status.outlook.is_none().then_some(status.revision);
+    let request =
+        ResultLinesRequest { name: status.name.clone(), revision, summary: true, jobs: format.jobs() };
+    let mut lines = connection.results(&request).await?;
+    let results = lines.summary()?;
+    if format.plain.json {
+        print_json(&Document::new(&results, lines))?;
+    } else if !status.bad_input {
+        // For bad input a table would be empty, and following the sweep has shown the cause.
+        print(&format.tables(&results))?;
     }
     Ok(match results.state {
         State::Succeeded => ExitCode::SUCCESS,

@@ -51,14 +51,16 @@ pub(super) fn check_owner(plan: &Plan, caller: &Caller) -> Result<(), Refusal> {
 }
 
 impl Cluster {
-    /// The latest submission under `name`.
+    /// The latest submission under `name`. If that was rejected it is the one before, which a mistake in a new
+    /// sweep file must not hide.
     pub fn plan(&self, name: &str) -> Result<&Plan, Refusal> {
-        self.plans.get(name).ok_or_else(|| Refusal::UnknownSweep { name: name.into(), known: self.names() })
+        let plan = self.plans_of(name).find(|plan| !plan.is_rejected()).or(self.plans.get(name));
+        plan.ok_or_else(|| Refusal::UnknownSweep { name: name.into(), known: self.names() })
     }
 
     /// The plan and the index of the job whose id is `id`.
     pub fn find_job(&self, id: &str) -> Option<(&Plan, usize)> {
-        self.plans.values().find_map(|plan| Some((plan, plan.find_job(id)?)))
+        self.current_plans().find_map(|plan| Some((plan, plan.find_job(id)?)))
     }
 
     /// A copy of one of the sweep's revisions, or else of the latest, with its tasks' records.
@@ -73,23 +75,23 @@ impl Cluster {
                 self.replay(stored.ok_or(Refusal::UnknownRevision { name: name.into(), asked, latest })?)?
             }
         };
-        Ok(Snapshot::new(plan, &self.scheduler))
+        let rejection = self.rejection(&plan);
+        Ok(Snapshot::new(plan, &self.scheduler, rejection))
     }
 
     /// Stops the unfinished jobs of the sweep called `target`, or the one job whose id that is.
     pub fn cancel(&mut self, target: &str, caller: &Caller, now: Millis) -> Result<Changed, Refusal> {
         let (sweep, job) = self.resolve(target, caller)?;
-        let plan = self.plans.get_mut(&sweep).expect("it was found");
+        let current = self.plan(&sweep)?.record().submission;
         let mut jobs = 0;
-        match job {
-            Some(job) => jobs += plan.stop([job], Reason::Cancelled, &self.scheduler),
-            None => {
-                for plan in
-                    [plan].into_iter().chain(self.outgoing.get_mut(&sweep)).filter(|plan| !plan.is_finished())
-                {
-                    jobs += plan.halt(Reason::Cancelled, &self.scheduler);
+        for plan in self.plans.get_mut(&sweep).into_iter().chain(self.outgoing.get_mut(&sweep)) {
+            jobs += match job {
+                Some(job) if plan.record().submission == current => {
+                    plan.stop([job], Reason::Cancelled, &self.scheduler)
                 }
-            }
+                None if !plan.is_finished() => plan.halt(Reason::Cancelled, &self.scheduler),
+                _ => 0,
+            };
         }
         self.advance(now);
         Ok(Changed { sweep, jobs: jobs as u64, ..Changed::default() })
@@ -98,7 +100,7 @@ impl Cluster {
     /// Queues the failed tasks of the sweep called `target`, or of the one job whose id that is, again.
     pub fn retry(&mut self, target: &str, caller: &Caller, now: Millis) -> Result<Changed, Refusal> {
         let (sweep, job) = self.resolve(target, caller)?;
-        let plan = &self.plans[&sweep];
+        let plan = self.plan(&sweep)?;
         let mut ids: Vec<TaskId> = match job.map(|job| &plan.jobs()[job]) {
             Some(job) if job.state != State::Failed => Vec::new(),
             Some(job) => job
@@ -108,22 +110,24 @@ impl Cluster {
                 .chain(plan.failed_inspection(job))
                 .cloned()
                 .collect(),
-            None => plan.failed_tasks().cloned().collect(),
+            None => self.plans_of(&sweep).flat_map(Plan::failed_tasks).cloned().collect(),
         };
         ids.retain(|id| self.scheduler.tasks().state(id) == TaskState::Failed);
-        let (failed, submission) = (plan.count(State::Failed), plan.record().submission);
+        let failed_jobs =
+            |cluster: &Self| cluster.plans_of(&sweep).map(|plan| plan.count(State::Failed)).sum::<u64>();
+        let (failed, submission) = (failed_jobs(self), plan.record().submission);
         for id in ids {
             self.scheduler.apply(Event::Revived { id, submission }, now, &mut self.effects);
         }
         self.advance(now);
-        let jobs = failed.saturating_sub(self.plans[&sweep].count(State::Failed));
+        let jobs = failed.saturating_sub(failed_jobs(self));
         Ok(Changed { sweep, jobs, ..Changed::default() })
     }
 
-    /// Forgets a finished sweep with all its revisions, and deletes the tasks that no other sweep's revisions use.
+    /// Forgets a finished or cancelled sweep with all its revisions, and deletes the tasks that no other sweep's revisions use.
     pub fn delete(&mut self, name: &str, caller: &Caller, now: Millis) -> Result<Changed, Refusal> {
         check_owner(self.plan(name)?, caller)?;
-        if !self.plans_of(name).all(Plan::is_finished) {
+        if !self.plans_of(name).all(Plan::wants_no_more_work) {
             return Err(Refusal::Unfinished(name.into()));
         }
         let mut used = HashSet::new();
@@ -133,12 +137,12 @@ impl Cluster {
                 used.extend(self.replay(submission)?.task_ids().cloned());
             }
         }
-        let jobs = self.plans[name].jobs().len() as u64;
+        let jobs = self.plan(name)?.jobs().len() as u64;
         for plan in [self.plans.remove(name), self.outgoing.remove(name)].into_iter().flatten() {
             self.retire(plan, false, now);
         }
         self.writes.extend(self.history.remove(name).iter().flatten().flat_map(records::erase));
-        let [tasks_freed, tasks_shared] = self.scheduler.delete_tasks_of(name, &used, &mut self.effects);
+        let [tasks_freed, tasks_shared] = self.scheduler.delete_tasks_of(name, &used, now, &mut self.effects);
         self.advance(now);
         Ok(Changed { sweep: name.into(), jobs, tasks_freed, tasks_shared })
     }
@@ -167,7 +171,9 @@ impl Cluster {
             sweep.variants().iter().map(|variant| format!("{}-{}", sweep.name, variant.name)).collect()
         };
         let own = prefixes(sweep);
-        for (other, plan) in self.plans.iter().filter(|(other, _)| **other != sweep.name) {
+        for (other, plan) in
+            self.plans.iter().chain(&self.outgoing).filter(|(other, _)| **other != sweep.name)
+        {
             if let Some(prefix) = own.intersection(&prefixes(plan.sweep())).min().cloned() {
                 return Err(Refusal::SameJobIds { prefix, other: other.clone() });
             }
@@ -176,8 +182,8 @@ impl Cluster {
     }
 
     /// The sweep that `target` is or is in, if the caller may change it, and the job that it is.
-    fn resolve(&self, target: &str, caller: &Caller) -> Result<(String, Option<usize>), Refusal> {
-        let sweep = self.plans.get(target).map(|plan| (plan, None));
+    pub fn resolve(&self, target: &str, caller: &Caller) -> Result<(String, Option<usize>), Refusal> {
+        let sweep = self.plan(target).ok().map(|plan| (plan, None));
         let found = sweep.or_else(|| self.find_job(target).map(|(plan, job)| (plan, Some(job))));
         let (plan, job) =
             found.ok_or_else(|| Refusal::UnknownTarget { name: target.into(), known: self.names() })?;

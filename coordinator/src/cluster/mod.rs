@@ -1,6 +1,7 @@
 //! Joins the sweeps' plans to the scheduler: the coordinator's whole state, still without I/O.
 
 mod control;
+mod lost_files;
 mod records;
 #[cfg(test)]
 mod simulation;
@@ -16,6 +17,7 @@ use sedcoord_sweep::Sweep;
 
 use crate::planner::{Plan, Submission};
 use crate::scheduler::{Effects, Event, Millis, Scheduler, TaskId};
+use crate::status::State;
 use crate::store::Write;
 pub use control::Refusal;
 
@@ -26,12 +28,14 @@ pub struct Cluster {
     /// The latest submission under each name.
     plans: BTreeMap<String, Plan>,
     /// The one before, which carries on until the latest has passed inspection, because only then is it known
-    /// which of its tasks are still wanted.
+    /// which of its tasks are still wanted. If the latest is rejected, this one stays the sweep that users see.
     outgoing: BTreeMap<String, Plan>,
     /// The revisions before those, oldest first.
     history: BTreeMap<String, Vec<Submission>>,
     submissions: u64,
     writes: Vec<Write>,
+    /// Sweeps that have just passed inspection and rely on earlier results, whose files may have been lost since.
+    pub sweeps_to_check: Vec<String>,
     /// What the shell has yet to do.
     pub effects: Effects,
 }
@@ -65,8 +69,8 @@ impl Cluster {
             submission: self.submissions,
             numerics_version: NUMERICS_VERSION,
             meter_round: self
-                .plans
-                .get(&name)
+                .plans_of(&name)
+                .last()
                 .map_or(0, |plan| plan.next_meter_round(&sweep, self.scheduler.tasks())),
             owner: earlier.map_or(&caller.user, |earlier| &earlier.owner).clone(),
             revision: earlier.map_or(1, |earlier| earlier.revision + u32::from(earlier.outlook.is_some())),
@@ -102,6 +106,16 @@ impl Cluster {
     /// The latest submission of each sweep, by name.
     pub fn plans(&self) -> &BTreeMap<String, Plan> {
         &self.plans
+    }
+
+    /// Each sweep as users see it, which is its [latest submission that was not rejected](Cluster::plan).
+    pub fn current_plans(&self) -> impl Iterator<Item = &Plan> {
+        self.plans.keys().filter_map(|name| self.plan(name).ok())
+    }
+
+    /// The scheduler, for moving scores out of the records that have just been loaded.
+    pub fn scheduler_mut(&mut self) -> &mut Scheduler {
+        &mut self.scheduler
     }
 
     /// The sweep's latest submission, and the one before while that still runs.
@@ -165,6 +179,9 @@ impl Cluster {
             let plan = self.plans.get_mut(&name).expect("only the latest can be uninspected");
             earlier.iter().for_each(|earlier| plan.carry_on(earlier, &self.scheduler));
             let repeats = plan.follow(earlier.as_ref(), self.scheduler.tasks());
+            if plan.jobs().iter().any(|job| job.objective.is_some() || job.state == State::Succeeded) {
+                self.sweeps_to_check.push(name);
+            }
             earlier.into_iter().for_each(|earlier| self.retire(earlier, !repeats, now));
         }
         any
@@ -175,8 +192,8 @@ impl Cluster {
         if ids.is_empty() {
             return;
         }
-        let plans = self.plans.values().chain(self.outgoing.values());
-        let plans: Vec<&Plan> = plans.filter(|plan| !plan.is_dormant()).collect();
+        let all_plans = self.plans.values().chain(self.outgoing.values());
+        let plans: Vec<&Plan> = all_plans.clone().filter(|plan| !plan.is_dormant()).collect();
         for id in ids {
             let wishes = || plans.iter().filter_map(|plan| plan.wants(id));
             let tasks = self.scheduler.tasks();
@@ -195,6 +212,9 @@ impl Cluster {
             // The same task may come with other paths, and those of the latest submission are the ones to trust.
             let event = match wishes().max_by_key(|terms| (terms.priority, terms.submission)) {
                 Some(terms) => Event::Wanted { id: id.clone(), terms: terms.clone() },
+                None if all_plans.clone().any(|plan| plan.would_take_result(id)) => {
+                    Event::WithdrawnUnlessDone(id.clone())
+                }
                 None => Event::Withdrawn(id.clone()),
             };
             self.scheduler.apply(event, now, &mut self.effects);

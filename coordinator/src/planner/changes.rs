@@ -45,7 +45,7 @@ impl Plan {
     /// Wants none of its tasks from now on. That is not stored.
     pub fn pause(&mut self) {
         self.paused = true;
-        let wanted: BTreeSet<&TaskId> = self.watched.keys().collect();
+        let wanted: BTreeSet<&TaskId> = self.watched.keys().chain(self.pruned_runs.keys()).collect();
         self.news.tasks.extend(wanted.into_iter().cloned());
     }
 
@@ -59,6 +59,10 @@ impl Plan {
             Kind::AddedTrialJson(json) => drop(self.append(serde_json::from_str(json)?)),
             Kind::Identities(stored) => {
                 stored.trials.iter().try_for_each(|trial| self.restore_identity(trial))?
+            }
+            Kind::ResumedTrial(trial) => {
+                anyhow::ensure!((*trial as usize) < self.trials.len(), "it lacks a trial");
+                self.unprune(*trial as usize);
             }
             Kind::Stop(stop) => {
                 anyhow::ensure!(
@@ -103,7 +107,10 @@ impl Plan {
             }
             self.news.tasks.push(id);
         }
-        stop.jobs.iter().for_each(|job| self.refresh(*job as usize, scheduler.tasks()));
+        for job in &stop.jobs {
+            self.watch_pruned_run(*job as usize, scheduler.tasks());
+            self.refresh(*job as usize, scheduler.tasks());
+        }
         self.note(Kind::Stop(stop));
         self.pass_inspection(scheduler);
         count

@@ -10,6 +10,7 @@ mod jobs;
 mod orders;
 mod outlook;
 mod progress;
+mod redo;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -102,6 +103,8 @@ pub struct Plan {
     failed: BTreeSet<TaskId>,
     /// Withdrawn tasks whose attempts have yet to end.
     stopping: HashSet<TaskId>,
+    /// The train tasks of pruned jobs that are still running, each with its trial.
+    pruned_runs: HashMap<TaskId, usize>,
     /// A user has cancelled some of its jobs.
     cancelled: bool,
     halted: bool,
@@ -132,6 +135,7 @@ impl Plan {
             watched: HashMap::new(),
             failed: BTreeSet::new(),
             stopping: HashSet::new(),
+            pruned_runs: HashMap::new(),
             cancelled: false,
             halted: false,
             paused: false,
@@ -181,6 +185,16 @@ impl Plan {
     /// Whether it has nothing left to run.
     pub fn is_finished(&self) -> bool {
         self.watched.len() == self.failed.len() && self.stopping.is_empty()
+    }
+
+    /// Whether every job has ended or been stopped, though some tasks may have yet to stop.
+    pub fn wants_no_more_work(&self) -> bool {
+        self.is_finished() || self.halted && !self.jobs.iter().any(|job| self.has_work_left(job))
+    }
+
+    /// Whether it will never train, because its data failed inspection or it was cancelled before it had passed.
+    pub fn is_rejected(&self) -> bool {
+        !self.is_inspected() && (self.is_finished() || !self.failed.is_empty())
     }
 
     /// Whether it needs no task at all, not even a failed one.

@@ -58,12 +58,12 @@ impl Plan {
 
     /// Takes note that the state of task `id` has changed.
     pub fn touch(&mut self, id: &TaskId, scheduler: &Scheduler) {
-        if self.watched.is_empty() && self.stopping.is_empty() {
+        if self.watched.is_empty() && self.stopping.is_empty() && self.pruned_runs.is_empty() {
             return;
         }
         let (tasks, state) = (scheduler.tasks(), scheduler.tasks().state(id));
         if state != TaskState::Running {
-            self.stopping.remove(id);
+            self.end_stop(id, tasks);
         }
         let Some(Watch { role, jobs }) = self.watched.get(id).cloned() else { return };
         match state {
@@ -124,11 +124,7 @@ impl Plan {
         if self.is_inspected() {
             let identities = self.job_tasks(trial, &self.found[&inspection].clone());
             for (job, ids) in self.job_range(trial).zip(identities) {
-                let meter = ids.meter.clone();
                 self.jobs[job].tasks = Some(ids);
-                if !self.sweep.search.steers() {
-                    self.ask(&meter, Role::Meter, job, tasks);
-                }
                 self.pursue(job, tasks);
             }
         }
@@ -166,20 +162,20 @@ impl Plan {
         self.start_order().into_iter().for_each(|trial| self.begin_trial(trial, tasks));
     }
 
-    /// Asks for the job's training or, once that has succeeded, for its evaluations.
-    fn pursue(&mut self, job: usize, tasks: &Tasks) {
+    /// Asks for the job's training or, once that has succeeded, for its metering and its evaluations.
+    pub(super) fn pursue(&mut self, job: usize, tasks: &Tasks) {
         let JobTasks { train, meter, evaluations } =
             self.jobs[job].tasks.clone().expect("it has been inspected");
         self.ask(&train, Role::Train, job, tasks);
+        self.watch_pruned_run(job, tasks);
         if self.jobs[job].stopped.is_none() && tasks.state(&train) == TaskState::Succeeded {
             let record = tasks.get(&train).expect("it has succeeded");
             self.jobs[job].objective = record.trained().and_then(|trained| trained.validated_objective());
             self.pace.trainings += 1;
             self.pace.training_millis += device_millis(&record);
-            // A search that may stop a job spends nothing on metering it before it has trained.
-            if self.sweep.search.steers() {
-                self.ask(&meter, Role::Meter, job, tasks);
-            }
+            // Metering takes a device for a minute. So it comes only now, when it delays no first training step and
+            // cannot be spent on a job that fails or is pruned.
+            self.ask(&meter, Role::Meter, job, tasks);
             evaluations.iter().for_each(|id| self.ask(id, Role::Evaluate, job, tasks));
         }
         self.refresh(job, tasks);
@@ -211,14 +207,13 @@ impl Plan {
             (None, None) => return State::Queued,
             (None, Some(ids)) => ids,
         };
-        let train = tasks.state(&ids.train);
-        let asked = if train == TaskState::Succeeded { &*ids.evaluations } else { &[] };
-        let (mut running, mut waiting) = (train == TaskState::Running, train != TaskState::Succeeded);
-        for state in [&ids.meter].into_iter().chain(asked).map(|id| tasks.state(id)).chain([train]) {
+        let has_trained = tasks.state(&ids.train) == TaskState::Succeeded;
+        let (mut running, mut waiting) = (false, false);
+        for state in ids.all().take(if has_trained { usize::MAX } else { 1 }).map(|id| tasks.state(id)) {
             if state == TaskState::Failed {
                 return State::Failed;
             }
-            running |= state == TaskState::Running && train == TaskState::Succeeded;
+            running |= state == TaskState::Running;
             waiting |= state != TaskState::Succeeded;
         }
         match (running, waiting) {

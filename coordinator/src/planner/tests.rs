@@ -16,7 +16,7 @@ const EVALUATE: &str = "evaluate default-t1-s42 on dev_test";
 fn after_one_run() -> Lab {
     let mut lab = Lab::with_gpu();
     lab.submit("a", "");
-    assert_eq!(lab.run(), [INSPECT, METER, TRAIN, EVALUATE]);
+    assert_eq!(lab.run(), [INSPECT, TRAIN, METER, EVALUATE]);
     lab
 }
 
@@ -25,7 +25,7 @@ fn each_job_is_tested_before_the_next_trains_and_an_architecture_is_metered_once
     let mut lab = Lab::with_gpu();
     lab.submit("a", "space = { 'train.lr' = [0.1, 0.2] }");
     let second = ["train default-t2-s42", "evaluate default-t2-s42 on dev_test"];
-    assert_eq!(lab.run(), [&[INSPECT, METER, TRAIN, EVALUATE][..], &second].concat());
+    assert_eq!(lab.run(), [&[INSPECT, TRAIN, METER, EVALUATE][..], &second].concat());
     assert_eq!(lab.results("a")["state"], "succeeded");
 }
 
@@ -77,7 +77,7 @@ fn nothing_trains_unless_every_data_setting_passes_inspection() {
     assert_eq!(lab.run(), ["inspect x", "inspect z"]);
     let status = lab.cluster.sweep("a").unwrap().status();
     assert!(status.finished && status.bad_input);
-    assert_eq!(lab.results("a")["jobs"][0]["error"], "inspect z: it broke");
+    assert_eq!(lab.results("a")["jobs"][0]["error"], "inspect z: it broke (on worker w)");
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn a_restarted_coordinator_carries_on_unless_it_is_paused() {
     assert!(lab.run().is_empty());
     lab.restart();
     lab.join("w", Cuda, "H100");
-    assert_eq!(lab.run(), [TRAIN, EVALUATE]);
+    assert_eq!(lab.run(), [TRAIN, METER, EVALUATE]);
     assert_eq!(lab.results("a")["jobs"][0]["attempts"], 2);
 }
 
@@ -131,7 +131,7 @@ fn a_running_job_survives_a_new_submission_that_wants_it_or_fails_inspection() {
     assert_eq!(lab.stopped, 1);
     lab.started.clear();
     lab.end(TRAIN, End::Stopped(Stopped {}), Energy::default());
-    assert_eq!(lab.run(), ["train default-t1-s1", "evaluate default-t1-s1 on dev_test"]);
+    assert_eq!(lab.run(), ["train default-t1-s1", METER, "evaluate default-t1-s1 on dev_test"]);
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn a_sweep_whose_metering_device_is_gone_is_metered_afresh_when_it_grows() {
     assert_eq!(lab.run(), [INSPECT]);
 
     lab.submit("a", "space = { 'model.gru_hidden' = [128, 64] }");
-    assert_eq!(lab.run()[..3], [INSPECT, METER, "meter default-t2"]);
+    assert_eq!(lab.run()[..4], [INSPECT, METER, "train default-t2-s42", "meter default-t2"]);
     lab.restart();
     let results = lab.results("a");
     assert_eq!([0, 1].map(|job| results["jobs"][job]["inference"]["device"].clone()), ["A100", "A100"]);
@@ -162,9 +162,9 @@ fn an_extractor_is_known_by_its_weights_and_not_by_their_path() {
         );
         lab.run()
     };
-    assert_eq!(submit("here", "1"), [INSPECT, METER, TRAIN, EVALUATE]);
+    assert_eq!(submit("here", "1"), [INSPECT, TRAIN, METER, EVALUATE]);
     assert_eq!(submit("there", "1"), [INSPECT]);
-    assert_eq!(submit("there", "2"), [INSPECT, METER, TRAIN, EVALUATE]);
+    assert_eq!(submit("there", "2"), [INSPECT, TRAIN, METER, EVALUATE]);
 }
 
 #[test]

@@ -2,19 +2,40 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sedcoord_proto::{Phase, TaskRecord};
+use sedcoord_proto::{EnergySource, Phase, TaskRecord, device};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::phases::{PhaseEnergy, metered_ranks};
+use crate::planner::Job;
+use crate::status::SweepView;
 
 /// Joules in a kilowatt-hour.
 pub const JOULES_PER_KWH: f64 = 3.6e6;
-const PSDS_KEYS: [&str; 4] = ["psds1", "psds2", "psds1_op", "psds2_op"];
+/// The scores that have an energy-weighted twin, whose key begins with `ew_`.
+pub(super) const PSDS_KEYS: [&str; 4] = ["psds1", "psds2", "psds1_op", "psds2_op"];
 
 /// The carbon dioxide that goes with `joules` on a grid of the given intensity.
 pub fn co2_kg(joules: f64, grams_co2_per_kwh: Option<f64>) -> Option<f64> {
     Some(joules / JOULES_PER_KWH * grams_co2_per_kwh? / 1000.0)
+}
+
+/// What two energy figures must have in common to be added or averaged.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Basis<'a> {
+    /// The meter.
+    pub source: &'a str,
+    /// What an estimate assumes, such as `4 W a thread`.
+    pub stated_power: Option<&'a str>,
+}
+
+impl<'a> Basis<'a> {
+    /// A worker gives the stated power in brackets at the end of its device's model.
+    fn of(source: &'a str, device: &'a str) -> Self {
+        let note = device.strip_suffix(')').and_then(|device| device.rsplit_once(" ("));
+        let is_estimate = source == EnergySource::Estimated.name();
+        Self { source, stated_power: note.filter(|_| is_estimate).map(|(_, note)| note) }
+    }
 }
 
 /// What a job's own tasks used, over all ranks, failed and stopped attempts included.
@@ -31,7 +52,7 @@ pub struct JobEnergy {
     pub devices: usize,
     /// What its devices drew together when their workers started, with nothing running.
     pub idle_watts: Option<f64>,
-    /// Training steps and validation. `null` unless all of it was measured, by `source`, and undisturbed.
+    /// Training steps and validation. `null` unless all of it was measured, on one [`Basis`], and undisturbed.
     pub train_joules: Option<f64>,
     /// Every phase of training and testing, on the same terms.
     pub total_joules: Option<f64>,
@@ -54,6 +75,16 @@ pub struct JobEnergy {
 }
 
 impl JobEnergy {
+    /// The basis of its totals.
+    pub fn basis(&self) -> Basis<'_> {
+        Basis::of(&self.source, &self.device)
+    }
+
+    /// The bases of its parts, which differ if the job moved between unlike workers.
+    pub fn bases(&self) -> impl Iterator<Item = Basis<'_>> {
+        self.phases.iter().map(|part| Basis::of(&part.source, &part.device))
+    }
+
     /// `evaluations` come with the names of their test sets.
     pub(super) fn of<'a>(
         train: &'a TaskRecord,
@@ -65,7 +96,9 @@ impl JobEnergy {
         let mut phases = PhaseEnergy::of(train, None);
         let training =
             |part: &&PhaseEnergy| [Phase::Train.name(), Phase::Validate.name()].contains(&&*part.phase);
-        let own = |part: &PhaseEnergy| part.own_joules().filter(|_| part.source == source);
+        let basis = Basis::of(source, &device.model);
+        let own =
+            |part: &PhaseEnergy| part.own_joules().filter(|_| Basis::of(&part.source, &part.device) == basis);
         let trained_cleanly = phases.iter().all(|part| part.fault.is_none() && !part.disturbed);
         let train_joules = sum(phases.iter().filter(training).map(own)).filter(|_| trained_cleanly);
         // Two test sets with the same contents share a task.
@@ -116,7 +149,7 @@ pub struct Inference {
     pub device: String,
     /// How both networks were computed, such as `tuned bf16`.
     pub path: String,
-    /// `null` if the meter failed or was disturbed.
+    /// `null` if the meter failed, was disturbed or could not read the GPU.
     pub joules_per_clip: Option<f64>,
     /// Likewise.
     pub baseline_joules_per_clip: Option<f64>,
@@ -129,18 +162,22 @@ pub struct Inference {
 }
 
 impl Inference {
-    pub(super) fn of(meter: &TaskRecord) -> Option<Self> {
+    pub(super) fn of_job(sweep: SweepView, job: &Job) -> Option<Self> {
+        let meter = sweep.tasks.get(&job.tasks.as_ref()?.meter)?;
         let (result, device) = (meter.metered()?, meter.last_rank()?.on());
-        let measured = |joules: Option<f64>| {
-            joules.filter(|joules| joules.is_finite() && *joules > 0.0 && !result.disturbed)
-        };
+        // The host's CPU time says nothing of what a network costs on a GPU.
+        let misses_the_gpu =
+            device.kind() == device::Kind::Cuda && device.source() == EnergySource::Estimated;
+        let is_sound = !result.disturbed && !misses_the_gpu;
+        let measured =
+            |joules: Option<f64>| joules.filter(|joules| joules.is_finite() && *joules > 0.0 && is_sound);
         Some(Self {
             source: device.source().name().into(),
             method: device.method().into(),
             device: device.model.clone(),
             joules_per_clip: measured(result.joules_per_clip),
             baseline_joules_per_clip: measured(result.baseline_joules_per_clip),
-            ratio_uncertainty: result.ratio_uncertainty.filter(|_| !result.disturbed),
+            ratio_uncertainty: result.ratio_uncertainty.filter(|_| is_sound),
             path: result.path.clone(),
             disturbed: result.disturbed,
             macs_per_clip: result.macs_per_clip,

@@ -1,34 +1,45 @@
 //! The results document: what `--json` prints, and what the table and the Prometheus series are made from.
 
+mod document;
 mod energy;
 mod front;
 mod job;
+mod lines;
+mod notes;
+pub(crate) mod overall;
 mod phases;
 mod ranking;
+mod spread;
 mod summary;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
+use rayon::prelude::*;
 use sedcoord_proto::Phase;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-use crate::artifacts::Artifacts;
 use crate::status::{State, SweepView};
 
-pub use energy::{Inference, JOULES_PER_KWH, JobEnergy, co2_kg};
-pub use front::front;
+pub use document::{Document, SelectedJobs, every_job};
+pub use energy::{Basis, Inference, JOULES_PER_KWH, JobEnergy, co2_kg};
+pub use front::{Tradeoff, front};
 pub use job::{JobResults, Networks, TestResults};
+pub use lines::{LineReader, write_lines};
+pub use notes::JobNotes;
 pub use phases::PhaseEnergy;
 pub use ranking::Ranking;
-pub use summary::{Spread, TrialSummary};
+pub use spread::{Spread, Spreads};
+pub use summary::{AboutJobs, TrialSummary};
 
 const SCHEMA_VERSION: u32 = 1;
 
-/// All that is known of a sweep. What is not known is `null`.
+/// A sweep's totals and a summary of each trial. What is not known is `null`.
+///
+/// The jobs are streamed apart from it, since those of a large sweep would take gigabytes.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Results<Jobs = Vec<JobResults>> {
+pub struct Results {
     /// Raised when a field changes its meaning; fields may be added without.
     pub schema_version: u32,
     /// The sweep's.
@@ -39,6 +50,8 @@ pub struct Results<Jobs = Vec<JobResults>> {
     pub revision: u32,
     /// Whoever first submitted it.
     pub owner: String,
+    /// Each trial runs once with each.
+    pub seeds: Vec<u64>,
     /// The validation score whose mean over seeds ranks the trials.
     pub ranked_by: String,
     /// The key of the budget that stopped it.
@@ -61,46 +74,14 @@ pub struct Results<Jobs = Vec<JobResults>> {
     pub warnings: Vec<String>,
     /// A trial each, best first.
     pub summary: Vec<TrialSummary>,
-    /// In the order of the sweep file, then those that TPE added.
-    pub jobs: Jobs,
 }
 
 impl Results {
-    /// Gathers a sweep's results. `artifacts` gives the paths of its files.
-    pub fn of(sweep: SweepView, artifacts: &Artifacts) -> Self {
-        let jobs: Vec<_> =
-            sweep.plan.jobs().iter().map(|job| JobResults::of(sweep, job, artifacts)).collect();
+    /// Gathers them from the records alone.
+    pub fn of(sweep: SweepView) -> Self {
         let ranking = Ranking::of(sweep);
-        let summarise = |&(trial, rank): &_| TrialSummary::of(&jobs[sweep.plan.job_range(trial)], rank);
-        Self::with(sweep, &ranking, ranking.order.iter().map(summarise).collect(), jobs)
-    }
-
-    /// The same, to be serialised. It holds one trial's jobs at a time, since all of a large sweep's take gigabytes.
-    pub fn streamed<'a>(sweep: SweepView<'a>, artifacts: &'a Artifacts) -> impl Serialize + 'a {
-        let ranking = Ranking::of(sweep);
-        let summarise = |&(trial, rank): &_| {
-            let jobs = sweep.plan.jobs_of(trial).iter().map(|job| JobResults::of(sweep, job, artifacts));
-            TrialSummary::of(&jobs.collect::<Vec<_>>(), rank)
-        };
-        Results::with(
-            sweep,
-            &ranking,
-            ranking.order.iter().map(summarise).collect(),
-            LazyJobs(sweep, artifacts),
-        )
-    }
-}
-
-struct LazyJobs<'a>(SweepView<'a>, &'a Artifacts);
-
-impl Serialize for LazyJobs<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.plan.jobs().iter().map(|job| JobResults::of(self.0, job, self.1)))
-    }
-}
-
-impl<Jobs> Results<Jobs> {
-    fn with(sweep: SweepView, ranking: &Ranking, mut summary: Vec<TrialSummary>, jobs: Jobs) -> Self {
+        let trials = ranking.order.par_iter().map(|&(trial, rank)| TrialSummary::of(sweep, trial, rank));
+        let mut summary: Vec<_> = trials.collect();
         let incomparable = ranking.compare(sweep, &mut summary);
         let (joules, grams_co2_per_kwh) = (sweep.joules(), sweep.plan.sweep().grams_co2_per_kwh);
         let extraction_joules = sweep.joules_in(|phase| phase == Phase::Extract);
@@ -111,6 +92,7 @@ impl<Jobs> Results<Jobs> {
             state: sweep.state(),
             revision: sweep.plan.record().revision,
             owner: sweep.plan.record().owner.clone(),
+            seeds: sweep.plan.sweep().seeds.clone(),
             total_kwh: joules
                 .iter()
                 .map(|(source, joules)| (source.clone(), joules / JOULES_PER_KWH))
@@ -130,7 +112,16 @@ impl<Jobs> Results<Jobs> {
             ranked_by: ranking.by.clone(),
             stopped_by: sweep.plan.spent_budget().map(str::to_owned),
             trials_to_come: sweep.plan.trials_to_come(),
-            jobs,
         }
+    }
+
+    /// How many jobs the summarised trials have.
+    pub fn job_count(&self) -> usize {
+        self.summary.len() * self.seeds.len()
+    }
+
+    /// What stands out among those jobs.
+    pub fn job_notes(&self) -> JobNotes {
+        JobNotes::of_all(self.summary.iter().map(|trial| &trial.jobs.notes))
     }
 }

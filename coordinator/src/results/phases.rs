@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use sedcoord_proto::{Attempt, Device, Phase, Rank, TaskRecord, device};
 use serde::{Deserialize, Serialize};
 
+const NO_READING: &str = "the meter gave no reading for a phase";
+
 /// One phase of one task on one model of device, summed over ranks and attempts.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct PhaseEnergy {
@@ -60,6 +62,12 @@ impl PhaseEnergy {
                 parts.entry(key).or_insert_with(|| Self::new(test_set, phase, device)).add(attempt, phase);
             }
         }
+        // Training that reached its end has used energy, so a reading of 0 means that the meter missed it.
+        for ((phase, ..), part) in &mut parts {
+            if *phase == Phase::Train && part.joules == Some(0.0) && task.trained().is_some() {
+                part.fault.get_or_insert_with(|| NO_READING.into());
+            }
+        }
         parts.into_values().collect()
     }
 
@@ -81,8 +89,11 @@ impl PhaseEnergy {
         for (rank, energy) in metered_ranks(attempt).filter_map(|rank| Some((rank, rank.energy.as_ref()?))) {
             let seconds = energy.seconds.get(&phase.into()).copied().unwrap_or(0.0);
             longest = longest.max(seconds);
-            if let Some(joules) = energy.joules.get(&phase.into()) {
-                *self.joules.get_or_insert(0.0) += joules;
+            match energy.joules.get(&phase.into()) {
+                Some(joules) => *self.joules.get_or_insert(0.0) += joules,
+                // Otherwise the readings of other ranks or attempts would pass for the whole.
+                None if seconds > 0.0 => drop(self.fault.get_or_insert_with(|| NO_READING.into())),
+                None => {}
             }
             self.idle_joules =
                 self.idle_joules.zip(rank.on().idle_watts).map(|(sum, watts)| sum + watts * seconds);

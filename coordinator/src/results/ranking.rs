@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use sedcoord_sweep::SelectMetric;
 
-use super::{Networks, Spread, TrialSummary, front};
+use super::{Spread, Tradeoff, TrialSummary, front, overall};
 use crate::planner::Job;
 use crate::status::SweepView;
 
@@ -33,8 +33,10 @@ impl Ranking {
         let score = |job: &Job| match (shared, job.objective?) {
             (Some(_), objective) => Some(objective),
             (None, _) => {
-                let student = Networks::of(sweep.train(job)?.trained()?.validation.as_ref()?, None).student;
-                Some(student["psds1"].as_f64()? + student["psds2"].as_f64()?)
+                let train = sweep.train(job)?;
+                let student = overall::of(train.trained()?.validation.as_ref()?).student?;
+                let score = |key| overall::entries(&student).find(|(name, _)| *name == key)?.1;
+                Some(score("psds1")? + score("psds2")?)
             }
         };
         let over_seeds = |trial| {
@@ -55,7 +57,7 @@ impl Ranking {
     /// Fills in how each trial compares with those that were scored on the same validation data. `summary` is in
     /// the order of the ranking. Returns a warning if the ranked trials were not all scored on the same.
     pub(super) fn compare(&self, sweep: SweepView, summary: &mut [TrialSummary]) -> Option<String> {
-        let mut fields: HashMap<_, Vec<(usize, &mut TrialSummary)>> = HashMap::new();
+        let mut fields: HashMap<_, Vec<&mut TrialSummary>> = HashMap::new();
         for (trial, &(index, rank)) in summary.iter_mut().zip(&self.order) {
             trial.score = self.scores[index];
             trial.pruned_with_score = sweep.plan.pruned_at(index).map(|(_, score)| score);
@@ -67,11 +69,11 @@ impl Ranking {
                     settings.train.select.metric = SelectMetric::PsdsSum;
                 }
                 let classes = sweep.plan.inspected(job).map(|found| &found.classes);
-                fields.entry((settings.validated_on(), classes)).or_default().push((index, trial));
+                fields.entry((settings.validated_on(), classes)).or_default().push(trial);
             }
         }
-        fields.values_mut().for_each(|field| compare_within(sweep, field));
-        let mut leaders = Vec::from_iter(fields.values().map(|field| &field[0].1));
+        fields.values_mut().for_each(|field| compare_within(field));
+        let mut leaders = Vec::from_iter(fields.values().map(|field| &field[0]));
         leaders.sort_by_key(|trial| trial.rank);
         let name = |trial: &TrialSummary| format!("{}-t{}", trial.variant, trial.trial);
         Some(format!(
@@ -83,22 +85,19 @@ impl Ranking {
     }
 }
 
-/// `field` has ranked trials and their indexes, the best first.
-fn compare_within(sweep: SweepView, field: &mut [(usize, &mut TrialSummary)]) {
+/// `field` has ranked trials, the best first.
+fn compare_within(field: &mut [&mut TrialSummary]) {
     let sample = |trial: &TrialSummary| Some((trial.score?.mean, trial.score?.deviation?));
-    let best = sample(field[0].1).filter(|_| field[0].1.rank == Some(1));
-    for (_, trial) in &mut field[1..] {
+    let best = sample(field[0]).filter(|_| field[0].rank == Some(1));
+    for trial in &mut field[1..] {
         let pair = best.zip(sample(trial));
         trial.p_against_best = pair.and_then(|pair| sedcoord_search::p_value(pair.into(), trial.seeds));
     }
-    // A sweep meters on one device model, so these figures share a source. Their clips may differ in length.
-    let point = |index: usize, trial: &TrialSummary| {
-        let seconds = sweep.plan.sweep().trials()[index].settings.features.clip_seconds;
-        Some((trial.inference.as_ref()?.joules_per_clip? / seconds, trial.score?.mean))
-    };
-    let (trials, points): (Vec<_>, Vec<_>) = field
-        .iter_mut()
-        .filter_map(|(index, trial)| point(*index, trial).map(|point| (trial, point)))
-        .unzip();
-    trials.into_iter().zip(front(&points)).for_each(|(trial, is_on)| trial.on_front = Some(is_on));
+    let metered = field.iter().enumerate().filter_map(|(place, trial)| {
+        Some((place, Tradeoff::of(trial.inference.as_ref()?, trial.score?.mean)?))
+    });
+    let (places, tradeoffs): (Vec<_>, Vec<_>) = metered.unzip();
+    for (place, is_on) in places.into_iter().zip(front(&tradeoffs)) {
+        field[place].on_front = Some(is_on);
+    }
 }

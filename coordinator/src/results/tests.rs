@@ -126,11 +126,12 @@ fn sources_are_never_added_or_averaged() {
 #[test]
 fn a_failed_meter_gives_null_and_never_zero() {
     let mut lab = submitted("");
+    lab.run_until("train");
+    lab.end("train", failure(Kind::Machine), Energy { incomplete: true, ..Energy::default() });
     lab.run_until("meter");
     let unread =
         MeterResult { joules_per_clip: Some(0.0), baseline_joules_per_clip: Some(1.0), ..Default::default() };
     lab.end("meter", result(task_result::Kind::Meter(unread)), Energy::default());
-    lab.end("train", failure(Kind::Machine), Energy { incomplete: true, ..Energy::default() });
     let job = &finished(lab)["jobs"][0];
     let test = &job["tests"]["dev_test"];
     assert_eq!(test["student"]["psds1"], 0.25);

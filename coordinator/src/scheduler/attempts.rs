@@ -78,12 +78,19 @@ impl Scheduler {
     /// Tells the task's ranks, if it is running, to stop. The attempt lasts until they have, so that their last
     /// files are taken; those that cannot be told are not waited for.
     pub(super) fn stop_attempt(&mut self, id: &str, now: Millis, effects: &mut Effects) {
-        let Some(live) = self.running.get_mut(id) else { return };
-        if !std::mem::replace(&mut live.stopping, true) {
-            self.command_ranks(id, 0, command::Kind::Stop, effects);
+        if !self.running.contains_key(id) {
+            return;
         }
+        self.tell_to_stop(id, effects);
         for rank in self.give_up_absent_ranks(id) {
             self.end_rank(&rank, RankEnd::Preempted, now, effects);
+        }
+    }
+
+    /// Like [`Scheduler::stop_attempt`], but an absent rank keeps its lease, and is told when it calls again.
+    pub(super) fn tell_to_stop(&mut self, id: &str, effects: &mut Effects) {
+        if self.running.get_mut(id).is_some_and(|live| !std::mem::replace(&mut live.stopping, true)) {
+            self.command_ranks(id, 0, command::Kind::Stop, effects);
         }
     }
 

@@ -38,6 +38,8 @@ pub struct Live {
     pub(super) owed_acks: BTreeSet<usize>,
     /// The ranks that were still running have been told to stop.
     pub(super) stopping: bool,
+    /// An input that it read is being made again, so its outcome must not count.
+    pub(super) is_void: bool,
     /// In the order of their arrival, each with its rank.
     pub(super) ends: Vec<(usize, RankEnd)>,
 }
@@ -98,6 +100,7 @@ impl Live {
             rendezvous: None,
             owed_acks: BTreeSet::new(),
             stopping: false,
+            is_void: false,
             ends: Vec::new(),
         }
     }
@@ -128,6 +131,9 @@ impl Live {
     pub(super) fn verdict(&self, ranks: &[Rank]) -> Option<Verdict> {
         if self.ends.len() < ranks.len() {
             return None;
+        }
+        if self.is_void {
+            return Some(Verdict { end: End::Preempted, ..Verdict::default() });
         }
         let (rank, cause) = self.ends.iter().min_by_key(|(_, end)| Reverse(end.weight()))?;
         let quote = |rank: usize, failure: &Failure| match ranks {

@@ -6,6 +6,7 @@
 
 mod attempts;
 mod fleet;
+mod inspections;
 mod live;
 mod placement;
 mod queue;
@@ -27,7 +28,9 @@ use std::sync::Arc;
 
 use prost::Message;
 use sedcoord_proto::task_record::State;
-use sedcoord_proto::{Artifact, Command, Device, RankId, Report, TaskRecord, command, device};
+use sedcoord_proto::{
+    Artifact, Command, Device, NetworkScores, RankId, Report, TaskRecord, TaskResult, command, device,
+};
 
 use fleet::Fleet;
 pub use live::Live;
@@ -51,6 +54,8 @@ pub enum Event {
     Wanted { id: TaskId, terms: Arc<Terms> },
     /// No sweep needs this task any more. If it runs it is told to stop, and its checkpoint is kept.
     Withdrawn(TaskId),
+    /// Like [`Event::Withdrawn`], but a worker that is away keeps its lease, in case its rank has finished already.
+    WithdrawnUnlessDone(TaskId),
     /// A failed task gets a new allowance of attempts, at the wish of `submission`.
     Revived { id: TaskId, submission: u64 },
     /// The files of these deleted tasks are gone.
@@ -82,6 +87,8 @@ pub struct Effects {
     pub obsolete: Vec<Artifact>,
     /// Deleted tasks. Their files are to be removed, and [`Event::Erased`] says when they have been.
     pub doomed: Vec<TaskId>,
+    /// Files of scores that no record points to any more.
+    pub unused_score_files: Vec<u64>,
     /// Tasks whose state or curve has changed.
     pub touched: Vec<TaskId>,
 }
@@ -111,6 +118,10 @@ pub struct Scheduler {
     drained: BTreeSet<String>,
     changed_drains: BTreeSet<String>,
     tallies: BTreeMap<String, Tally>,
+    /// Loaded tasks whose full scores are still in their records.
+    holding_scores: Vec<TaskId>,
+    /// The time of the latest event.
+    now: Millis,
     /// Something has happened that may let a task start.
     may_start: bool,
 }
@@ -138,18 +149,41 @@ impl Scheduler {
             (State::Deleting, _) => effects.doomed.push(id.clone()),
             (State::Waiting | State::Failed, _) => {}
         }
+        if record.scores().is_some_and(|scores| scores.stored.is_none()) {
+            self.holding_scores.push(id.clone());
+        }
         self.tasks.load(id, record, bytes);
         Ok(())
+    }
+
+    /// Lets `change` replace the scores of up to `most` loaded tasks that still hold their full scores, as those of
+    /// state format 2 do. Each task is offered once. `None` when there is none left.
+    pub fn replace_full_scores<T>(
+        &mut self,
+        most: usize,
+        change: impl FnOnce(Vec<&mut NetworkScores>) -> T,
+    ) -> Option<T> {
+        let ids = self.holding_scores.split_off(self.holding_scores.len().saturating_sub(most));
+        let mut results = Vec::from_iter(ids.iter().map(|id| self.tasks.edit(id).result.take()));
+        let scores = Vec::from_iter(results.iter_mut().flatten().filter_map(TaskResult::scores_mut));
+        let outcome = (!ids.is_empty()).then(|| change(scores));
+        ids.iter().zip(results).for_each(|(id, result)| self.tasks.edit(id).result = result);
+        outcome
     }
 
     /// Takes in an event. No task starts until [`Scheduler::dispatch`], so that the caller can first ask for
     /// the tasks that follow from the finished ones.
     pub fn apply(&mut self, event: Event, now: Millis, effects: &mut Effects) {
+        self.now = now;
         // Nearly all events are reports of progress, and those free no device.
         self.may_start |= !matches!(&event, Event::Reported { report, .. } if report.end.is_none());
         match event {
             Event::Wanted { id, terms } => self.want(id, terms, now),
             Event::Withdrawn(id) => self.withdraw(&id, now, effects),
+            Event::WithdrawnUnlessDone(id) => {
+                self.queue.forget(&id);
+                self.tell_to_stop(&id, effects);
+            }
             Event::Revived { id, submission } => self.revive(id, submission, effects),
             Event::Erased(ids) => ids.into_iter().for_each(|id| self.erase(id, now)),
             Event::Joined { worker, address, devices, held, leaving } => {

@@ -110,6 +110,9 @@ impl Scheduler {
 
     fn reason(&self, lane: &Lane) -> String {
         let demand = self.demand(lane);
+        if let Some(reason) = demand.needs.host_only.then(|| self.why_no_host_seat(&demand)).flatten() {
+            return reason.into();
+        }
         let reason = self.fleet.why_waiting(&demand);
         let can_run = |demand: &Demand| !demand.needs.host_only && self.fleet.has_alternative(demand);
         let mut ahead = self.queue.heads().map(|head| head.lane);
@@ -135,7 +138,11 @@ impl Scheduler {
 
         let (mut reserved, mut new_holders, mut placement) = (BTreeSet::new(), Vec::new(), None);
         for (lane, id) in turns {
-            let seats = self.fleet.gather(&self.demand(lane), &reserved);
+            let seats = if lane.terms.needs.host_only {
+                Vec::from_iter(self.host_seat(&self.demand(lane), &lane.terms))
+            } else {
+                self.fleet.gather(&self.demand(lane), &reserved)
+            };
             if seats.len() == lane.terms.needs.width() {
                 let rank = |seat @ (worker, _): (&str, _)| Rank {
                     worker: worker.to_owned(),

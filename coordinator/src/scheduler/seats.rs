@@ -49,6 +49,16 @@ impl Fleet {
         candidates.min_by_key(|seats| Reverse(seats.len())).unwrap_or_default()
     }
 
+    /// A free device on each worker that has one and may be used.
+    pub fn one_free_seat_each<'a>(&'a self, demand: &Demand) -> Vec<Seat<'a>> {
+        let may_avoid = !demand.avoid.is_empty() && self.has_alternative(demand);
+        let free = self.fitting(demand).flat_map(Pool::free);
+        let mut seats =
+            Vec::from_iter(free.filter(|(worker, _)| !(may_avoid && demand.avoid.contains(*worker))));
+        seats.dedup_by_key(|(worker, _)| *worker);
+        seats
+    }
+
     /// Whether the demand fits on workers that need not be avoided, free or not.
     pub fn has_alternative(&self, demand: &Demand) -> bool {
         self.fits(demand, |worker| !demand.avoid.contains(worker))

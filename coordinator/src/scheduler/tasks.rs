@@ -1,4 +1,4 @@
-//! The tasks' records. Those that are not running stay encoded, and the large ones out of memory.
+//! The tasks' records. Those that are not running stay encoded, and mostly out of memory.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};

@@ -1,16 +1,14 @@
 //! The gRPC service: it checks each request and passes it to the engine.
 
-use std::io::{self, BufWriter, Write};
 use std::pin::Pin;
 use std::time::Duration;
 
-use sedcoord_proto::artifact::CHUNK_BYTES;
 use sedcoord_proto::coordinator_server::Coordinator;
 use sedcoord_proto::worker_message::Kind;
 use sedcoord_proto::{
     Artifact, Caller, ChangeRequest, Changed, Chunk, Command, DrainRequest, Drained, Estimates, JobFiles,
-    JobId, NUMERICS_VERSION, ResultsRequest, StatusReply, StatusRequest, SubmitRequest, SweepName,
-    SweepStatus, UploadPart, Uploaded, WorkerMessage,
+    JobId, NUMERICS_VERSION, ResultLinesRequest, ResultsRequest, StatusReply, StatusRequest, SubmitRequest,
+    SweepName, SweepStatus, UploadPart, Uploaded, WorkerMessage,
 };
 use sedcoord_sweep::Sweep;
 use tokio::sync::mpsc;
@@ -20,12 +18,15 @@ use tokio_stream::wrappers::{ReceiverStream, UnboundedReceiverStream};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::engine::{Core, Engine};
+use super::file_check::lost_files;
+use super::score_writer::ScoreWriter;
 use super::session::attend;
-use super::transfer;
+use super::{chunks, transfer};
 use crate::artifacts::Artifacts;
 use crate::cluster::{Cluster, Refusal};
-use crate::results::Results;
+use crate::results::{Document, Results, SelectedJobs, every_job, write_lines};
 use crate::scheduler::Millis;
+use crate::status::State;
 
 /// How often a watcher is told of progress. It is told of the end at once.
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
@@ -37,6 +38,7 @@ type Answer<T> = Result<Response<T>, Status>;
 pub(super) struct Api {
     pub engine: Engine,
     pub artifacts: Artifacts,
+    pub scores: ScoreWriter,
 }
 
 impl From<Refusal> for Status {
@@ -59,7 +61,7 @@ impl Api {
         &self,
         request: Request<ChangeRequest>,
         verb: &str,
-        change: fn(&mut Cluster, &str, &Caller, Millis) -> Result<Changed, Refusal>,
+        change: impl FnOnce(&mut Cluster, &str, &Caller, Millis) -> Result<Changed, Refusal> + Send + 'static,
     ) -> Answer<Changed> {
         let ChangeRequest { target, caller } = request.into_inner();
         let caller = read_caller(caller)?;
@@ -75,6 +77,7 @@ impl Api {
 impl Coordinator for Api {
     type WatchStream = Replies<SweepStatus>;
     type ResultsStream = Replies<Chunk>;
+    type ResultLinesStream = Replies<Chunk>;
     type WorkStream = Replies<Command>;
     type DownloadStream = Replies<Chunk>;
 
@@ -98,16 +101,28 @@ impl Coordinator for Api {
     }
 
     async fn status(&self, request: Request<StatusRequest>) -> Answer<StatusReply> {
-        Ok(Response::new(self.engine.read(move |core| core.cluster.status(request.get_ref())).await??))
+        let status = move |core: &Core| {
+            let mut reply = core.cluster.status(request.get_ref())?;
+            reply.sweeps.iter_mut().for_each(|sweep| core.amend(sweep));
+            Ok::<_, Refusal>(reply)
+        };
+        Ok(Response::new(self.engine.read(status).await??))
     }
 
     async fn watch(&self, request: Request<SweepName>) -> Answer<Self::WatchStream> {
-        let (name, mut engine) = (request.into_inner().name, self.engine.clone());
+        let (SweepName { name, mut submission }, mut engine) = (request.into_inner(), self.engine.clone());
         let (sender, statuses) = mpsc::channel(1);
         tokio::spawn(async move {
             loop {
                 let name = name.clone();
-                let status = engine.read(move |core| Ok(core.cluster.sweep(&name)?.status())).await.flatten();
+                let look = move |core: &Core| {
+                    let latest = core.cluster.plans().get(&name).map(|plan| plan.record().submission);
+                    let mut status = core.cluster.status_for(&name, submission.or(latest).unwrap_or(0))?;
+                    core.amend(&mut status);
+                    Ok(status)
+                };
+                let status: Result<SweepStatus, Status> = engine.read(look).await.flatten();
+                submission = submission.or(status.as_ref().ok().map(|status| status.submission));
                 let goes_on = status.as_ref().is_ok_and(|status| !status.finished);
                 if sender.send(status).await.is_err() || !goes_on {
                     break;
@@ -121,14 +136,18 @@ impl Coordinator for Api {
     async fn results(&self, request: Request<ResultsRequest>) -> Answer<Self::ResultsStream> {
         let (ResultsRequest { name, revision }, artifacts) = (request.into_inner(), self.artifacts.clone());
         let snapshot = self.engine.read(move |core| core.cluster.snapshot(&name, revision)).await??;
-        let (sender, chunks) = mpsc::channel(1);
-        spawn_blocking(move || {
-            let mut writer = BufWriter::with_capacity(CHUNK_BYTES, ChunkWriter(sender));
-            // It fails only when the caller has gone.
-            serde_json::to_writer(&mut writer, &Results::streamed(snapshot.view(), &artifacts)).ok()?;
-            writer.flush().ok()
-        });
-        Ok(Response::new(Box::pin(ReceiverStream::new(chunks))))
+        Ok(Response::new(Box::pin(chunks::stream(move |out| {
+            let jobs = SelectedJobs::new(snapshot.view(), &artifacts, &every_job());
+            Ok(serde_json::to_writer(out, &Document::new(&Results::of(snapshot.view()), jobs))?)
+        }))))
+    }
+
+    async fn result_lines(&self, request: Request<ResultLinesRequest>) -> Answer<Self::ResultLinesStream> {
+        let (request, artifacts) = (request.into_inner(), self.artifacts.clone());
+        let (name, revision) = (request.name.clone(), request.revision);
+        let snapshot = self.engine.read(move |core| core.cluster.snapshot(&name, revision)).await??;
+        let lines = chunks::stream(move |out| write_lines(snapshot.view(), &artifacts, &request, out));
+        Ok(Response::new(Box::pin(lines)))
     }
 
     async fn cancel(&self, request: Request<ChangeRequest>) -> Answer<Changed> {
@@ -136,10 +155,26 @@ impl Coordinator for Api {
     }
 
     async fn retry(&self, request: Request<ChangeRequest>) -> Answer<Changed> {
-        self.change(request, "retried", Cluster::retry).await
+        let ChangeRequest { target, caller } = request.get_ref().clone();
+        let caller = read_caller(caller)?;
+        let look = move |core: &Core| {
+            let (name, job) = core.cluster.resolve(&target, &caller)?;
+            Ok::<_, Refusal>((core.cluster.snapshot(&name, None)?, job))
+        };
+        let (sweep, job) = self.engine.read(look).await??;
+        let lost = lost_files(sweep, job, &self.artifacts).await;
+        let retry = move |cluster: &mut Cluster, target: &str, caller: &Caller, now| {
+            let mut changed = cluster.retry(target, caller, now)?;
+            let succeeded = cluster.plan(&changed.sweep)?.count(State::Succeeded);
+            cluster.make_again(&lost, now);
+            changed.jobs += succeeded.saturating_sub(cluster.plan(&changed.sweep)?.count(State::Succeeded));
+            Ok(changed)
+        };
+        self.change(request, "retried", retry).await
     }
 
     async fn delete(&self, request: Request<ChangeRequest>) -> Answer<Changed> {
+        let _no_new_scores = self.scores.pause().await;
         self.change(request, "deleted", Cluster::delete).await
     }
 
@@ -164,7 +199,7 @@ impl Coordinator for Api {
             Status::invalid_argument("it gave no IP address for its ranks; run the same release on both")
         })?;
         let (link, commands) = mpsc::unbounded_channel();
-        tokio::spawn(attend(self.engine.clone(), hello, address, link, messages));
+        tokio::spawn(attend(self.engine.clone(), self.scores.clone(), hello, address, link, messages));
         Ok(Response::new(Box::pin(UnboundedReceiverStream::new(commands))))
     }
 
@@ -174,27 +209,12 @@ impl Coordinator for Api {
     }
 
     async fn download(&self, request: Request<Artifact>) -> Answer<Self::DownloadStream> {
-        transfer::download(&self.artifacts, request.get_ref()).await.map(Response::new)
+        transfer::download(&self.engine, &self.artifacts, request.into_inner()).await.map(Response::new)
     }
 
     async fn files(&self, request: Request<JobId>) -> Answer<JobFiles> {
         let files = self.engine.ask(move |core| core.cluster.job_files(&request.get_ref().id)).await?;
         files.map(Response::new).map_err(|unknown| Status::not_found(unknown.to_string()))
-    }
-}
-
-/// Sends each piece that is written as a message, at the pace of its reader.
-struct ChunkWriter(mpsc::Sender<Result<Chunk, Status>>);
-
-impl Write for ChunkWriter {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let data = &bytes[..bytes.len().min(CHUNK_BYTES)];
-        self.0.blocking_send(Ok(Chunk { data: data.to_vec() })).map_err(|_| io::ErrorKind::BrokenPipe)?;
-        Ok(data.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 

@@ -8,6 +8,7 @@ use sedcoord_proto::address::Address;
 use tokio::time::{Instant, sleep};
 
 use super::office::{Office, REST, is_bug};
+use super::preload::Preload;
 use super::standing::Role;
 use super::term::Term;
 use crate::BadInput;
@@ -23,6 +24,7 @@ pub(super) struct Candidacy {
     /// At which the others reach this coordinator.
     url: String,
     tls: bool,
+    preload: Option<Preload>,
 }
 
 impl Candidacy {
@@ -30,7 +32,7 @@ impl Candidacy {
     pub fn new(options: &EtcdOptions, listen: SocketAddr, tls: bool) -> Result<Self, BadInput> {
         let election = Election::new(Settings::check(options).map_err(BadInput::of)?);
         let url = advertised(options.advertise.as_deref(), listen, tls).map_err(BadInput::of)?;
-        Ok(Self { election, url, tls })
+        Ok(Self { election, url, tls, preload: None })
     }
 
     /// Runs until the server is stopped, or finds that it does not belong in this cluster.
@@ -77,6 +79,8 @@ impl Candidacy {
             let round = match self.election.leader().await {
                 Ok(Some(leader)) => {
                     office.announce(self.role_under(&leader));
+                    // It only saves time, so a standby that cannot do it is fit all the same.
+                    Preload::update(&mut self.preload, &mut self.election).await.ok();
                     Ok(None)
                 }
                 Ok(None) => {
@@ -112,8 +116,14 @@ impl Candidacy {
         term: &mut Option<Term>,
     ) -> anyhow::Error {
         office.announce(Role::Between("the new leader is loading the state"));
+        let preload = self.preload.take();
+        let open = || {
+            let store = EtcdStore::open(fence)?;
+            let cluster = preload.and_then(|preload| preload.finish(&store));
+            Ok((store, cluster))
+        };
         let serve = async {
-            match Term::begin(&office.config, &office.artifacts, || EtcdStore::open(fence)).await {
+            match Term::begin(&office.config, &office.artifacts, open).await {
                 Ok(begun) => {
                     office.announce(begun.role());
                     term.insert(begun).failure().await

@@ -1,19 +1,22 @@
 //! The one thread that owns the state. Calls are applied in batches, and each batch is committed before any of
 //! its commands or answers goes out.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::Context;
-use sedcoord_proto::Command;
+use sedcoord_proto::{Command, SweepStatus};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 use tonic::Status;
 
+use super::file_check::lost_files;
+use super::storage_health::StorageHealth;
 use crate::artifacts::Artifacts;
 use crate::cluster::Cluster;
 use crate::scheduler::{Event, Millis, TaskId};
+use crate::status::Snapshot;
 use crate::store::Store;
 
 /// The most calls that wait.
@@ -45,6 +48,9 @@ pub(super) struct Core {
     /// The current connection of each worker.
     pub links: HashMap<String, Link>,
     pub now: Millis,
+    storage: StorageHealth,
+    /// The submissions whose earlier results' files are being looked for.
+    checking: HashSet<u64>,
     ticked_at: Instant,
     stopping: bool,
 }
@@ -55,6 +61,7 @@ pub(super) struct Engine {
     reads: mpsc::Sender<Read>,
     /// Why a commit failed. Callers are told, since the log may be on the same full disk.
     failure: Arc<OnceLock<String>>,
+    pub storage: StorageHealth,
     /// How many sweeps have passed inspection and how many have finished. Watching it spares those who wait for
     /// either any polling delay.
     pub milestones: watch::Receiver<[usize; 2]>,
@@ -73,9 +80,18 @@ impl Engine {
         let (runtime, own_calls) = (Handle::current(), calls.downgrade());
         let failure = Arc::new(OnceLock::new());
         let failed = failure.clone();
+        let storage = StorageHealth::default();
+        let health = storage.clone();
         let run = move || {
-            let links = HashMap::new();
-            let mut core = Core { cluster, links, now: now(), ticked_at: Instant::now(), stopping: false };
+            let mut core = Core {
+                cluster,
+                links: HashMap::new(),
+                now: now(),
+                storage: health,
+                checking: HashSet::new(),
+                ticked_at: Instant::now(),
+                stopping: false,
+            };
             let (mut batch, mut pending_reads) = (Vec::new(), Vec::new());
             loop {
                 let after_commit = core.apply(batch.drain(..));
@@ -93,6 +109,16 @@ impl Engine {
                         artifacts.clone(),
                         own_calls.clone(),
                     ));
+                }
+                if !effects.unused_score_files.is_empty() {
+                    runtime.spawn(
+                        artifacts.clone().remove_score_files(std::mem::take(&mut effects.unused_score_files)),
+                    );
+                }
+                for name in std::mem::take(&mut core.cluster.sweeps_to_check) {
+                    let Ok(sweep) = core.cluster.snapshot(&name, None) else { continue };
+                    core.checking.insert(sweep.view().plan.record().submission);
+                    runtime.spawn(check_files(sweep, artifacts.clone(), own_calls.clone()));
                 }
                 let counts = core.milestones();
                 reached.send_if_modified(|known| std::mem::replace(known, counts) != counts);
@@ -112,7 +138,7 @@ impl Engine {
                 pending_reads.drain(..).for_each(|read| read(&core));
             }
         };
-        (Self { calls, reads, failure, milestones }, run)
+        (Self { calls, reads, failure, storage, milestones }, run)
     }
 
     /// Runs `call`, and answers once what it changed is stored.
@@ -156,6 +182,20 @@ impl Engine {
 }
 
 impl Core {
+    /// Adds to a sweep's status what the cluster cannot know, since it does no I/O.
+    pub fn amend(&self, status: &mut SweepStatus) {
+        if status.finished && self.checking.contains(&status.submission) {
+            status.finished = false;
+            status.state = "running".into();
+        }
+        if let Some(fault) = self.storage.fault().filter(|_| !status.finished) {
+            status.state = "blocked".into();
+            status
+                .warnings
+                .insert(0, format!("the coordinator {fault}; workers keep their files until it can"));
+        }
+    }
+
     fn apply(&mut self, calls: impl Iterator<Item = Call>) -> Vec<AfterCommit> {
         let elapsed = self.ticked_at.elapsed();
         let tick = (elapsed >= TICK).then(|| {
@@ -177,10 +217,12 @@ impl Core {
     }
 
     fn milestones(&self) -> [usize; 2] {
-        let plans = || self.cluster.plans().values();
+        let plans = || self.cluster.current_plans();
         [
             plans().filter(|plan| plan.is_inspected()).count(),
-            plans().filter(|plan| plan.is_finished()).count(),
+            plans()
+                .filter(|plan| plan.is_finished() && !self.checking.contains(&plan.record().submission))
+                .count(),
         ]
     }
 }
@@ -190,6 +232,17 @@ fn unanswered(call: impl FnOnce(&mut Core) + Send + 'static) -> Call {
         call(core);
         Box::new(|| ())
     })
+}
+
+/// Has the sweep's lost files made again. Until this returns, the sweep does not show as finished.
+async fn check_files(sweep: Snapshot, artifacts: Artifacts, calls: mpsc::WeakSender<Call>) -> Option<()> {
+    let submission = sweep.view().plan.record().submission;
+    let lost = lost_files(sweep, None, &artifacts).await;
+    let finish = move |core: &mut Core| {
+        core.checking.remove(&submission);
+        core.cluster.make_again(&lost, core.now);
+    };
+    calls.upgrade()?.send(unanswered(finish)).await.ok()
 }
 
 /// Removes deleted tasks' files. If the engine stops first, the next one finds the tasks and starts again.

@@ -6,12 +6,18 @@
 mod api;
 #[cfg_attr(not(feature = "etcd"), path = "no_candidacy.rs")]
 mod candidacy;
+pub(crate) mod chunks;
 mod engine;
+mod file_check;
 mod front;
 mod metrics;
 mod office;
+#[cfg(feature = "etcd")]
+mod preload;
+mod score_writer;
 mod session;
 mod standing;
+mod storage_health;
 mod term;
 pub mod tls;
 pub mod token;
@@ -54,8 +60,8 @@ pub struct Config {
     pub metrics_listen: Option<SocketAddr>,
     /// What every call must carry.
     pub token: Token,
-    /// Whether unfinished sweeps carry on without being submitted again. If not, a store that fails ends the
-    /// server, where otherwise it is opened again.
+    /// Whether unfinished sweeps carry on without being submitted again. If not, a failure to store the
+    /// state or an artifact ends the server, which otherwise keeps trying.
     pub resume: bool,
     /// How long a worker may be without a connection before its tasks go to others.
     pub lease: Duration,

@@ -32,7 +32,7 @@ impl Office {
     /// Begins a term on the state folder, which is opened unless `store` is given.
     pub async fn begin_alone(&self, store: Option<RedbStore>) -> anyhow::Result<Term> {
         let folder = self.config.state.clone();
-        let open = move || store.map_or_else(|| RedbStore::open(&folder), Ok);
+        let open = move || Ok((store.map_or_else(|| RedbStore::reopen(&folder), Ok)?, None));
         let term = Term::begin(&self.config, &self.artifacts, open).await?;
         self.announce(term.role());
         Ok(term)

@@ -7,12 +7,14 @@ use sedcoord_proto::{Hello, WorkerMessage};
 use tonic::{Status, Streaming};
 
 use super::engine::{Core, Engine, Link};
+use super::score_writer::ScoreWriter;
 use crate::scheduler::Event;
 
 /// Registers the worker, and passes on its messages for as long as they come.
 pub(super) async fn attend(
     engine: Engine,
-    Hello { worker, devices, held, leaving, .. }: Hello,
+    scores: ScoreWriter,
+    Hello { worker, devices, mut held, leaving, .. }: Hello,
     address: IpAddr,
     link: Link,
     mut messages: Streaming<WorkerMessage>,
@@ -21,19 +23,25 @@ pub(super) async fn attend(
     // Only the engine holds the link, so the worker sees its call end when the engine lets go of it.
     let session = link.downgrade();
     let name = worker.clone();
+    let in_flight = scores.move_scores(&mut held).await;
     let join = move |core: &mut Core| {
         core.links.insert(name.clone(), link);
         core.cluster.handle(Event::Joined { worker: name, address, devices, held, leaving }, core.now);
     };
     engine.tell(join).await?;
+    drop(in_flight);
 
     let mut connected = true;
     while connected {
-        let event = match messages.message().await.map(|message| message.map(|message| message.kind)) {
+        let mut event = match messages.message().await.map(|message| message.map(|message| message.kind)) {
             Ok(Some(Some(Kind::Report(report)))) => Event::Reported { worker: worker.clone(), report },
             Ok(Some(Some(Kind::Leaving(_)))) => Event::Leaving(worker.clone()),
             Ok(Some(_)) => continue,
             Ok(None) | Err(_) => Event::Disconnected(worker.clone()),
+        };
+        let _in_flight = match &mut event {
+            Event::Reported { report, .. } => scores.move_scores(std::slice::from_mut(report)).await,
+            _ => None,
         };
         connected = !matches!(event, Event::Disconnected(_));
         let (worker, session) = (worker.clone(), session.clone());

@@ -52,12 +52,15 @@ impl Standing {
         let roles = self.0.clone();
         let ready = async move || {
             let role = roles.borrow();
-            let code = if matches!(*role, Role::Unfit(_)) {
-                StatusCode::SERVICE_UNAVAILABLE
-            } else {
-                StatusCode::OK
+            let fault = match &*role {
+                Role::Unfit(reason) => Some(reason.clone()),
+                Role::Leader { engine, .. } => engine.storage.fault(),
+                Role::Standby(_) | Role::Between(_) => None,
             };
-            (code, role.describe() + "\n")
+            match fault {
+                Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
+                None => (StatusCode::OK, role.describe() + "\n"),
+            }
         };
         axum::Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready))
     }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use object_store::buffered::BufWriter;
-use sedcoord_proto::artifact::{CHECKPOINT, CHUNK_BYTES, CURVE, MODEL, PREVIOUS_CHECKPOINT, log_of};
+use sedcoord_proto::artifact::{
+    CHECKPOINT, CHUNK_BYTES, CURVE, MANIFEST, MODEL, PREVIOUS_CHECKPOINT, log_of,
+};
 use sedcoord_proto::upload_part::Kind;
 use sedcoord_proto::{Artifact, Chunk, TaskRecord, UploadHeader, UploadPart};
 use tokio::io::AsyncWriteExt;
@@ -45,8 +47,28 @@ pub(super) async fn upload(
     stored.await.map_err(|_| Status::unavailable("the coordinator is shutting down"))?
 }
 
-pub(super) async fn download(artifacts: &Artifacts, artifact: &Artifact) -> Result<Replies<Chunk>, Status> {
-    Ok(Box::pin(artifacts.read(artifact).await?.map_ok(|data| Chunk { data }).err_into()))
+pub(super) async fn download(
+    engine: &Engine,
+    artifacts: &Artifacts,
+    artifact: Artifact,
+) -> Result<Replies<Chunk>, Status> {
+    match artifacts.read(&artifact).await {
+        Ok(chunks) => Ok(Box::pin(chunks.map_ok(|data| Chunk { data }).err_into())),
+        Err(error @ ArtifactError::Missing(_)) if artifact.name == MODEL => {
+            // This comes before the answer, so that the evaluation that asked is not blamed for its failure.
+            let train_again = move |core: &mut Core| {
+                if core.cluster.needs_model(&artifact.task) {
+                    core.cluster.make_again(&[artifact], core.now);
+                }
+            };
+            engine.ask(train_again).await?;
+            Err(error.into())
+        }
+        Err(error @ ArtifactError::Missing(_)) if artifact.name == MANIFEST => {
+            Err(Status::not_found(format!("{error}; submit the sweep again, which inspects its data anew")))
+        }
+        Err(error) => Err(error.into()),
+    }
 }
 
 async fn store(
@@ -59,14 +81,18 @@ async fn store(
     else {
         return Err(Status::invalid_argument("an upload must begin with its header"));
     };
-    let mut writer = artifacts.writer(&artifact)?;
+    let note_failure = |error: ArtifactError| {
+        engine.storage.note_failure(&artifact, &error);
+        Status::from(error)
+    };
+    let mut writer = artifacts.writer(&artifact).map_err(note_failure)?;
     let latest_checkpoint = async || {
         let asked = artifact.clone();
         engine.read(move |core| Ok::<_, Status>(admit(core, &asked)?.artifact(CHECKPOINT))).await?
     };
     let received = async {
         latest_checkpoint().await?;
-        receive(artifacts, &mut parts, &mut writer).await?;
+        receive(artifacts, &mut parts, &mut writer, note_failure).await?;
         // Asked again, or an upload that was held up past this leader's term would replace a newer file.
         latest_checkpoint().await
     };
@@ -83,7 +109,8 @@ async fn store(
         // The new checkpoint is worth more than the spare.
         tracing::warn!("cannot keep the previous checkpoint: {error}");
     }
-    writer.shutdown().await.map_err(ArtifactError::from)?;
+    writer.shutdown().await.map_err(|error| note_failure(error.into()))?;
+    engine.storage.note_success(&artifact);
     let trained = artifact.name == MODEL;
     engine.ask(move |core| record(core, artifact, checkpoint_step)).await??;
     if let Some(checkpoint) = checkpoint.filter(|_| trained) {
@@ -96,6 +123,7 @@ async fn receive(
     artifacts: &Artifacts,
     parts: &mut Streaming<UploadPart>,
     writer: &mut BufWriter,
+    note_failure: impl Fn(ArtifactError) -> Status,
 ) -> Result<(), Status> {
     let (mut size, mut turn) = (0, None);
     loop {
@@ -108,7 +136,7 @@ async fn receive(
                 if size > CHUNK_BYTES as u64 && turn.is_none() {
                     turn = Some(artifacts.turn_for_large_upload().await);
                 }
-                writer.put(data.into()).await.map_err(ArtifactError::from)?;
+                writer.put(data.into()).await.map_err(|error| note_failure(error.into()))?;
             }
             Some(Kind::Size(whole)) if whole == size => return Ok(()),
             _ => return Err(Status::data_loss("the upload was cut short")),

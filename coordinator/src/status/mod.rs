@@ -56,22 +56,38 @@ impl Cluster {
     pub fn sweep(&self, name: &str) -> Result<SweepView<'_>, Refusal> {
         Ok(SweepView::new(self.plan(name)?, self.scheduler()))
     }
+
+    /// A warning if `plan` is still the sweep only because the data of a later submission failed inspection.
+    pub(crate) fn rejection(&self, plan: &Plan) -> Option<String> {
+        let record = plan.record();
+        let [latest, earlier] = Vec::from_iter(self.plans_of(&record.name))[..] else { return None };
+        let failed =
+            latest.failed_tasks().next().filter(|_| earlier.record().submission == record.submission)?;
+        let failed = self.scheduler().tasks().get(failed)?;
+        Some(format!(
+            "this is still revision {}, since the latest submission was rejected: {}: {}",
+            record.revision,
+            failed.asked().label,
+            failed.failure.as_ref()?.message
+        ))
+    }
 }
 
 /// A copy of a sweep and its tasks' records, so that gathering its results holds up nothing else.
 pub struct Snapshot {
     plan: Plan,
     scheduler: Scheduler,
+    rejection: Option<String>,
 }
 
 impl Snapshot {
-    pub(crate) fn new(plan: Plan, scheduler: &Scheduler) -> Self {
-        Self { scheduler: scheduler.excerpt(&plan.record().name, plan.task_ids()), plan }
+    pub(crate) fn new(plan: Plan, scheduler: &Scheduler, rejection: Option<String>) -> Self {
+        Self { scheduler: scheduler.excerpt(&plan.record().name, plan.task_ids()), plan, rejection }
     }
 
     /// Good for results. It knows of no queue and no worker.
     pub fn view(&self) -> SweepView<'_> {
-        SweepView::new(&self.plan, &self.scheduler)
+        SweepView { rejection: self.rejection.as_deref(), ..SweepView::new(&self.plan, &self.scheduler) }
     }
 }
 
@@ -83,12 +99,14 @@ pub struct SweepView<'a> {
     /// Its own tasks, and perhaps others.
     pub tasks: &'a Tasks,
     scheduler: &'a Scheduler,
+    /// Why a later submission has not taken its place.
+    rejection: Option<&'a str>,
 }
 
 impl<'a> SweepView<'a> {
     /// Views `plan`, whose tasks `scheduler` has.
     pub fn new(plan: &'a Plan, scheduler: &'a Scheduler) -> Self {
-        Self { plan, tasks: scheduler.tasks(), scheduler }
+        Self { plan, tasks: scheduler.tasks(), scheduler, rejection: None }
     }
 
     /// The job's train task, once it has started.
@@ -135,6 +153,7 @@ impl<'a> SweepView<'a> {
             "a meter failed, so `budget_kwh` has not counted all of the energy; `budget_hours` needs no meter".into()
         });
         let own = self.plan.numerics_warning().into_iter().chain(self.plan.settings_warnings().cloned());
+        let own = self.rejection.map(String::from).into_iter().chain(own);
         own.chain(rungless).chain(uncounted).chain(distinct.into_iter().cloned()).take(MAX_LISTED).collect()
     }
 

@@ -8,7 +8,7 @@ use sedcoord_proto::{
 
 use super::{MAX_LISTED, State, SweepView};
 use crate::cluster::{Cluster, Refusal};
-use crate::planner::Job;
+use crate::planner::{Job, Plan};
 use crate::scheduler::Live;
 
 /// Beyond this many, the lanes' counts say the rest.
@@ -19,20 +19,35 @@ impl Cluster {
     pub fn status(&self, request: &StatusRequest) -> Result<StatusReply, Refusal> {
         let plans = match &request.name {
             Some(name) => vec![self.plan(name)?],
-            None => self.plans().values().collect(),
+            None => self.current_plans().collect(),
         };
         let limit = MAX_WAITING_JOBS.min(request.waiting_jobs as usize);
         let sweeps = plans.into_iter().map(|plan| {
             let sweep = SweepView::new(plan, self.scheduler());
-            let mut status = SweepStatus { waiting_jobs: sweep.waiting_jobs(limit), ..sweep.status() };
+            let mut status = SweepStatus { waiting_jobs: sweep.waiting_jobs(limit), ..self.status_of(plan) };
             // They hold devices and use energy under the sweep's name, so they must not go unseen.
-            for earlier in self.plans_of(&status.name).skip(1) {
+            for earlier in self
+                .plans_of(&plan.record().name)
+                .filter(|other| other.record().submission < status.submission)
+            {
                 let running = SweepView::new(earlier, self.scheduler()).running();
                 status.running.extend(running.map(|(record, live)| running_task(record, live)));
             }
             status
         });
         Ok(StatusReply { sweeps: sweeps.collect(), workers: self.scheduler().workers() })
+    }
+
+    /// The sweep's status for whoever made `submission`. Only that user is shown its rejection as the sweep's end.
+    pub fn status_for(&self, name: &str, submission: u64) -> Result<SweepStatus, Refusal> {
+        let current = self.plan(name)?;
+        let own = self.plans().get(name).filter(|latest| latest.record().submission == submission);
+        Ok(self.status_of(own.unwrap_or(current)))
+    }
+
+    fn status_of(&self, plan: &Plan) -> SweepStatus {
+        let rejection = self.rejection(plan);
+        SweepView { rejection: rejection.as_deref(), ..SweepView::new(plan, self.scheduler()) }.status()
     }
 }
 
@@ -47,6 +62,7 @@ impl<'a> SweepView<'a> {
             .map(|(task, failure)| FailedTask { label: task.label.clone(), message: failure.message.clone() })
             .collect();
         listed.sort_by(|a, b| a.label.cmp(&b.label));
+        let silent = self.running().filter_map(|(record, live)| self.scheduler.silence_warning(record, live));
         SweepStatus {
             name: record.name.clone(),
             state: self.state().name().into(),
@@ -55,7 +71,7 @@ impl<'a> SweepView<'a> {
             running: self.running().map(|(record, live)| running_task(record, live)).collect(),
             waiting: self.waiting(),
             failed: listed,
-            warnings: self.warnings(),
+            warnings: silent.chain(self.warnings()).collect(),
             joules: self.joules(),
             bad_input: !plan.is_inspected()
                 && failures().any(|(_, failure)| failure.kind() == failure::Kind::Input),
@@ -65,6 +81,7 @@ impl<'a> SweepView<'a> {
             outlook: record.outlook.clone(),
             remaining_seconds: self.remaining_millis().map(|millis| millis / 1000.0),
             waiting_jobs: Vec::new(),
+            submission: record.submission,
         }
     }
 

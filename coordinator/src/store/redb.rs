@@ -17,6 +17,8 @@ const FILE_NAME: &str = "state.redb";
 const LOCK_NAME: &str = "lock";
 /// Everything is read once and then kept in memory, so redb's default of 1 GiB would be wasted.
 const CACHE_BYTES: usize = 16 << 20;
+/// More than a usual commit writes.
+const PROBE_BYTES: usize = 1 << 20;
 
 const FORMAT: TableDefinition<&str, u32> = TableDefinition::new("format");
 
@@ -44,6 +46,17 @@ impl RedbStore {
         private_file(&path)?;
         let database = Database::builder().set_cache_size(CACHE_BYTES).create(&path);
         Ok(Self { database: database.map_err(|error| refusal(error, folder))?, _lock: lock })
+    }
+
+    /// Opens the store after a failure, once the disk takes a write again. The store itself would open on a full
+    /// disk, and seem well until its next large commit.
+    pub fn reopen(folder: &Path) -> anyhow::Result<Self> {
+        let probe = tempfile::tempfile_in(folder).and_then(|mut file| {
+            std::io::Write::write_all(&mut file, &vec![1; PROBE_BYTES])?;
+            file.sync_all()
+        });
+        probe.context("cannot store the state")?;
+        Self::open(folder)
     }
 
     /// Like [`Store::load`], for a `folder` that no coordinator has open. Records of an older format are visited

@@ -116,8 +116,11 @@ fn perform(
 
     let size = settings.model.gru_hidden as f64;
     let scores = |psds: f64| json!({"psds1": psds, "psds2": 2.0 * psds}).to_string();
-    let scores =
-        Some(NetworkScores { student_json: scores(size / 700.0), teacher_json: scores(size / 900.0) });
+    let scores = Some(NetworkScores {
+        student_json: scores(size / 700.0),
+        teacher_json: scores(size / 900.0),
+        stored: None,
+    });
     Ok(match spec.kind.as_ref().unwrap() {
         task_spec::Kind::Inspect(_) => {
             fs::write(output.join(MANIFEST), "{}").unwrap();

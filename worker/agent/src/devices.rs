@@ -14,6 +14,8 @@ use crate::{BadOptions, DeviceName, Options, memory};
 
 /// Loading the CUDA libraries from a cold network disk can take a minute.
 const LISTING_DEADLINE: Duration = Duration::from_secs(300);
+/// Each inspects one sweep at a time. There are several, so that one on a hung mount holds up no other sweep.
+const HOST_SLOTS: usize = 8;
 
 /// A place where one rank runs at a time.
 #[derive(Debug, Clone)]
@@ -28,7 +30,7 @@ pub(crate) struct Slot {
     pub occupancy: Arc<tokio::sync::Mutex<()>>,
 }
 
-/// The compute slots, followed by the host slot.
+/// The compute slots, followed by the host slots.
 pub(crate) async fn choose(options: &Options, program: &Path) -> anyhow::Result<Vec<Slot>> {
     let only_cpus =
         !options.devices.is_empty() && options.devices.iter().all(|name| *name == DeviceName::Cpu);
@@ -64,8 +66,10 @@ pub(crate) async fn choose(options: &Options, program: &Path) -> anyhow::Result<
             )
         },
     });
+    let host_names =
+        (0..HOST_SLOTS).map(|index| if index == 0 { "host".into() } else { format!("host:{index}") });
     let mut slots: Vec<Slot> = compute
-        .chain([slot("host".into(), device::Kind::Host, (cpu_model(), memory), all_threads)])
+        .chain(host_names.map(|name| slot(name, device::Kind::Host, (cpu_model(), memory), all_threads)))
         .collect();
     let choose_sources = move || {
         std::thread::scope(|scope| {

@@ -8,7 +8,7 @@ use sedcoord_outputs::tensors::Reader;
 use sedcoord_sweep::{Network, Tune};
 use serde_json::{Value, json};
 
-use crate::results::{JOULES_PER_KWH, JobResults};
+use crate::results::{JOULES_PER_KWH, JobEnergy, JobResults};
 
 pub(super) struct System<'a> {
     pub label: &'a str,
@@ -35,9 +35,9 @@ impl System<'_> {
             )
         };
         let energies = || self.jobs.iter().map(|job| job.energy.as_ref());
-        let sources = BTreeSet::from_iter(energies().map(|energy| energy.map(|energy| &energy.source)));
+        let bases = BTreeSet::from_iter(energies().map(|energy| energy.map(JobEnergy::basis)));
         let training_joules =
-            mean(energies().map(|energy| energy?.train_joules)).filter(|_| sources.len() == 1);
+            mean(energies().map(|energy| energy?.train_joules)).filter(|_| bases.len() == 1);
         let runs = self.jobs.iter().map(|job| {
             let (energy, source) = job.energy.as_ref().map(|energy| (energy.train_joules, &energy.source)).unzip();
             json!({"job": job.id, "seed": job.seed, "training_kwh": kwh(energy.flatten()), "energy_source": source})
@@ -68,6 +68,8 @@ impl System<'_> {
                     "training": kwh(training_joules),
                     "inference": inference_kwh(false),
                     "baseline_inference": inference_kwh(true),
+                    "baseline_over_system": inference.and_then(|inference| inference.weight()),
+                    "baseline_over_system_uncertainty": inference.and_then(|inference| inference.ratio_uncertainty),
                     "inference_source": inference.map(|inference| &inference.source),
                     "inference_device": inference.map(|inference| &inference.device),
                 },

@@ -10,13 +10,14 @@ use anyhow::Context;
 use sedcoord_commands::predict::NetworkName;
 use sedcoord_outputs::tensors::Reader;
 use sedcoord_outputs::{Draft, model};
+use sedcoord_proto::JobSelection;
 use serde_json::{Value, json};
 
-use super::files::Files;
+use super::files::{Files, HOW_TO_REMAKE};
 use super::read::Source;
 use super::{note, print};
 use crate::BadInput;
-use crate::results::{JobResults, Results};
+use crate::results::{JobResults, Results, TrialSummary};
 
 /// The entry of an exported model that says how it did.
 const RECORD: &str = "record";
@@ -50,11 +51,16 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut files = Files::open(&args.from).await?;
     let results = sweep_of(&mut files, &args.job, args.revision).await?;
-    let (trial, best) = choose(&results, &args.job).map_err(BadInput::of)?;
+    let Choice { trial, seed } = choose(&results, &args.job).map_err(BadInput::of)?;
+    let seed = seed.filter(|_| !args.submission);
+    let selection =
+        JobSelection { trials: vec![trial.jobs.index], seed, by_class: true, ..Default::default() };
+    let jobs = files.jobs(&results, selection).await?;
     let record = if args.submission {
-        submission::write(&args, &mut files, &results, &trial).await?
+        let jobs = jobs.collect::<anyhow::Result<Vec<_>>>()?;
+        submission::write(&args, &mut files, &results, &Vec::from_iter(&jobs)).await?
     } else {
-        write_model(&args, &mut files, best).await?
+        write_model(&args, &mut files, &best_of(jobs)?).await?
     };
     if args.json {
         print(&serde_json::to_string_pretty(&record)?)?;
@@ -73,7 +79,7 @@ async fn sweep_of(files: &mut Files, id: &str, revision: Option<u32>) -> anyhow:
     let mut found: Option<Results> = None;
     for name in names {
         let results = files.results(&name, revision).await?;
-        if results.jobs.iter().any(|job| is_named(job, id))
+        if find(&results, id).is_some()
             && let Some(other) = found.replace(results)
         {
             return Err(BadInput(format!("the sweeps {:?} and {name:?} both have {id:?}", other.name)).into());
@@ -84,23 +90,34 @@ async fn sweep_of(files: &mut Files, id: &str, revision: Option<u32>) -> anyhow:
     Ok(found.ok_or(BadInput(unknown))?)
 }
 
-/// Whether `id` is the job's or its trial's.
-fn is_named(job: &JobResults, id: &str) -> bool {
-    job.id == id || job.id.strip_suffix(&format!("-s{}", job.seed)) == Some(id)
+/// A trial, and perhaps one of its seeds.
+struct Choice<'a> {
+    trial: &'a TrialSummary,
+    seed: Option<u64>,
 }
 
-/// The jobs of the trial that `id` means, and the one among them.
-fn choose<'a>(results: &'a Results, id: &str) -> anyhow::Result<(Vec<&'a JobResults>, &'a JobResults)> {
-    let named = results.jobs.iter().find(|job| is_named(job, id));
-    let ranked = results.summary.iter().find(|trial| trial.rank == Some(1) || results.summary.len() == 1);
-    let key =
-        named.map(|job| (&job.variant, job.trial)).or(ranked.map(|trial| (&trial.variant, trial.trial)));
-    let key = key.with_context(|| format!("no trial of {id} has a rank yet; name a job"))?;
-    let trial = Vec::from_iter(results.jobs.iter().filter(|job| (&job.variant, job.trial) == key));
-    let objective = |job: &JobResults| job.objective.unwrap_or(f64::NEG_INFINITY);
-    let best = trial.iter().rev().max_by(|a, b| objective(a).total_cmp(&objective(b)));
-    let job = *trial.iter().find(|job| job.id == id).or(best).context("the trial has no jobs")?;
-    Ok((trial, job))
+/// The trial or the job whose id is `id`.
+fn find<'a>(results: &'a Results, id: &str) -> Option<Choice<'a>> {
+    results.summary.iter().find_map(|trial| {
+        let seed = match id.strip_prefix(&format!("{}-{}-t{}", results.name, trial.variant, trial.trial))? {
+            "" => None,
+            rest => Some(*results.seeds.iter().find(|seed| rest == format!("-s{seed}"))?),
+        };
+        Some(Choice { trial, seed })
+    })
+}
+
+/// What `id` names or, if that is the sweep, its best trial.
+fn choose<'a>(results: &'a Results, id: &str) -> anyhow::Result<Choice<'a>> {
+    let best = results.summary.iter().find(|trial| trial.rank == Some(1) || results.summary.len() == 1);
+    let choice = find(results, id).or(best.map(|trial| Choice { trial, seed: None }));
+    choice.with_context(|| format!("no trial of {id} has a rank yet; name a job"))
+}
+
+/// The first of the jobs with the highest validation objective.
+fn best_of(mut jobs: impl Iterator<Item = anyhow::Result<JobResults>>) -> anyhow::Result<JobResults> {
+    let first = jobs.next().context("the trial has no jobs")??;
+    jobs.try_fold(first, |best, job| job.map(|job| if job.objective > best.objective { job } else { best }))
 }
 
 /// One of a job's files, which must be stored at `location`.
@@ -115,7 +132,7 @@ async fn stored(
         BadInput(format!("{} has no {what}: it is {}{cause}", job.id, job.state.name()))
     };
     let bytes = files.read_at(location.ok_or_else(lacking)?).await?;
-    bytes.with_context(|| format!("the {what} of {} is no longer among the artifacts", job.id))
+    bytes.with_context(|| format!("the {what} of {} is no longer among the artifacts{HOW_TO_REMAKE}", job.id))
 }
 
 async fn stored_model(files: &mut Files, job: &JobResults) -> anyhow::Result<Reader> {

@@ -7,11 +7,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::BadInput;
-use crate::results::{JobResults, Spread, TrialSummary};
+use crate::results::{Spread, TrialSummary};
 
 const MAX_LISTED: usize = 8;
 /// Added to the name of a mean, for the deviation over seeds.
 const DEVIATION: &str = "_sd";
+/// Added to the name of an energy-weighted score, for half the width of the meter's 95% interval.
+const UNCERTAINTY: &str = "_uncertainty";
 
 /// A trial's values by dotted name. What is not known is absent.
 pub(super) type Row = BTreeMap<String, Value>;
@@ -19,7 +21,7 @@ pub(super) type Row = BTreeMap<String, Value>;
 /// The columns that every trial has, in the order of a CSV file.
 pub(super) const LEADING: [&str; 6] = ["rank", "variant", "trial", "state", "seeds", "succeeded"];
 /// The columns that follow the parameters.
-pub(super) const FIGURES: [&str; 15] = [
+pub(super) const FIGURES: [&str; 18] = [
     "score",
     "score_sd",
     "p_against_best",
@@ -35,21 +37,25 @@ pub(super) const FIGURES: [&str; 15] = [
     "inference_source",
     "macs",
     "objective",
+    "stated_power",
+    "energy_ratio",
+    "energy_ratio_uncertainty",
 ];
 
-/// `job` is one of the trial's.
-pub(super) fn row(trial: &TrialSummary, job: &JobResults) -> Row {
+pub(super) fn row(trial: &TrialSummary) -> Row {
     let (mut own, mut row) = (json!(trial), Row::new());
     own.as_object_mut().expect("it is a struct").retain(|key, _| key != "params" && key != "inference");
     if let Some(inference) = &trial.inference {
         own["inference_joules"] = json!(inference.joules_per_clip);
         own["inference_source"] = json!(inference.source);
+        own["energy_ratio"] = json!(inference.weight());
+        own["energy_ratio_uncertainty"] = json!(inference.ratio_uncertainty);
         own["macs"] = json!(inference.macs_per_clip);
     }
-    for (name, set) in &job.tests {
+    for (name, set) in &trial.jobs.tests {
         own["tests"][name]["missing_clips"] = json!(set.missing_clips);
     }
-    flatten("", &json!(job.settings), &mut row);
+    flatten("", &json!(trial.jobs.settings), &mut row);
     flatten("", &own, &mut row);
     // A searched table or path reads best whole, and as it was written.
     row.extend(trial.params.clone());
@@ -60,9 +66,10 @@ fn flatten(name: &str, value: &Value, row: &mut Row) {
     match value {
         Value::Null => {}
         Value::Object(fields) => match Spread::deserialize(value) {
-            Ok(Spread { mean, deviation, .. }) => {
+            Ok(Spread { mean, deviation, uncertainty, .. }) => {
                 row.insert(name.to_owned(), json!(mean));
                 row.extend(deviation.map(|deviation| (format!("{name}{DEVIATION}"), json!(deviation))));
+                row.extend(uncertainty.map(|half_width| (format!("{name}{UNCERTAINTY}"), json!(half_width))));
             }
             Err(_) => {
                 let dot = if name.is_empty() { "" } else { "." };

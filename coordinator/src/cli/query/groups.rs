@@ -14,7 +14,7 @@ use crate::table::table;
 const UNKNOWN: &str = "-";
 
 #[derive(Serialize)]
-pub(super) struct Group {
+pub(in crate::cli) struct Group {
     values: BTreeMap<String, Value>,
     trials: usize,
     /// Over its ranked trials, each of which counts once.

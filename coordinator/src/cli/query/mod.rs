@@ -7,22 +7,20 @@ mod sheet;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, HashSet};
-
 use anyhow::Context;
 use columns::Row;
 use condition::Condition;
 use serde::Serialize;
 
 use super::{ResultsFormat, note};
-use crate::results::{JobResults, Results, TrialSummary};
+use crate::results::{Results, TrialSummary};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Query {
     /// Keep the trials that meet this, such as `train.lr<=1e-3` or `state=pruned`. May be repeated
     #[arg(long, value_name = "CONDITION", alias = "where")]
     filter: Vec<Condition>,
-    /// Keep the trials that no other beats in both validation score and inference energy
+    /// Keep the trials on the front of validation score against inference energy
     #[arg(long)]
     front: bool,
     /// Order by these columns or settings: scores from the highest, anything else from the lowest
@@ -42,45 +40,54 @@ pub(super) struct Query {
     best: bool,
 }
 
+/// What `coord results` is to print.
+pub(super) enum Answer {
+    Text(String),
+    /// The results document, with the jobs of the trials that are left in the summary.
+    Json {
+        groups: Option<Vec<groups::Group>>,
+    },
+}
+
 #[derive(Serialize)]
-struct Grouped<'a> {
+pub(super) struct WithGroups<Document> {
     #[serde(flatten)]
-    results: &'a Results,
-    groups: &'a [groups::Group],
+    pub document: Document,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<groups::Group>>,
 }
 
 impl Query {
-    /// What `coord results` prints.
-    pub fn answer(&self, mut results: Results, format: ResultsFormat) -> anyhow::Result<String> {
-        let reads_rows = self.csv
-            || self.front
-            || !(self.filter.is_empty() && self.sort.is_empty() && self.group_by.is_empty());
+    /// Whether some trials may be left out.
+    pub fn drops_trials(&self) -> bool {
+        self.front || !self.filter.is_empty()
+    }
+
+    /// Leaves the chosen trials in the summary of `results`, in the chosen order.
+    pub fn answer(&self, results: &mut Results, format: ResultsFormat) -> anyhow::Result<Answer> {
+        let reads_rows =
+            self.csv || self.drops_trials() || !self.sort.is_empty() || !self.group_by.is_empty();
         let (mut rows, mut by) = (Vec::new(), Vec::new());
         if reads_rows {
-            let jobs: HashMap<_, _> = results.jobs.iter().map(|job| (trial_of(job), job)).collect();
-            rows = results.summary.iter().map(|trial| columns::row(trial, jobs[&name_of(trial)])).collect();
+            rows = results.summary.iter().map(columns::row).collect();
             by = self.group_by.iter().map(|typed| columns::find(typed, &rows)).collect::<Result<_, _>>()?;
             (results.summary, rows) = self.select(std::mem::take(&mut results.summary), rows)?;
-            let kept: HashSet<_> = results.summary.iter().map(name_of).collect();
-            results.jobs.retain(|job| kept.contains(&trial_of(job)));
         }
         // The usual table has them among its notes.
         if self.csv || self.best || !by.is_empty() {
             results.warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
         }
-        if !by.is_empty() {
-            let groups = groups::of(&by, &results.summary, &rows);
-            if self.csv {
-                return groups::csv(&by, &groups);
-            }
-            let document = Grouped { results: &results, groups: &groups };
-            return format.plain.text(&document, |_| groups::render(&by, &groups));
+        let groups = (!by.is_empty()).then(|| groups::of(&by, &results.summary, &rows));
+        if format.plain.json {
+            return Ok(Answer::Json { groups });
         }
-        match self {
-            Self { best: true, .. } => best_as_file(&results),
-            Self { csv: true, .. } => sheet::of_trials(&results.summary, &rows),
-            _ => format.text(&results),
-        }
+        Ok(Answer::Text(match groups {
+            Some(groups) if self.csv => groups::csv(&by, &groups)?,
+            Some(groups) => groups::render(&by, &groups),
+            None if self.best => best_as_file(results)?,
+            None if self.csv => sheet::of_trials(&results.summary, &rows)?,
+            None => format.tables(results),
+        }))
     }
 
     fn select(
@@ -110,20 +117,10 @@ impl Query {
     }
 }
 
-fn name_of(trial: &TrialSummary) -> (&str, u32) {
-    (&trial.variant, trial.trial)
-}
-
-fn trial_of(job: &JobResults) -> (&str, u32) {
-    (&job.variant, job.trial)
-}
-
 fn best_as_file(results: &Results) -> anyhow::Result<String> {
     let best = results.summary.iter().find(|trial| trial.rank.is_some());
     let best = best.context("there is no best trial, as none of those chosen has trained with every seed")?;
-    let jobs = Vec::from_iter(results.jobs.iter().filter(|job| trial_of(job) == name_of(best)));
-    let seeds = Vec::from_iter(jobs.iter().map(|job| job.seed));
-    let file = jobs[0].settings.to_sweep_file(&results.name, "-best", &seeds)?;
+    let file = best.jobs.settings.to_sweep_file(&results.name, "-best", &results.seeds)?;
     let origin = format!("Trial {} of variant {} in the sweep {}", best.trial, best.variant, results.name);
     Ok(format!("# {origin}, chosen on validation data.\n{}", file.trim_end()))
 }

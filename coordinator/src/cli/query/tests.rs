@@ -1,5 +1,6 @@
 //! In the lab a larger GRU validates better, tests worse and costs more.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use clap::Parser;
@@ -8,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::BadInput;
+use crate::results::Document;
 use crate::testing::Lab;
 
 #[derive(Parser)]
@@ -28,13 +30,18 @@ fn ask(sweep: &str, options: &str) -> anyhow::Result<String> {
     lab.run();
     let Options { query, format } =
         Options::try_parse_from(["results"].into_iter().chain(options.split(' ')))?;
-    query.answer(serde_json::from_value(lab.results("a"))?, format)
+    let mut results = lab.summary("a");
+    Ok(match query.answer(&mut results, format)? {
+        Answer::Text(text) => text,
+        Answer::Json { groups } => {
+            json!(WithGroups { document: Document::new(&results, std::iter::empty()), groups }).to_string()
+        }
+    })
 }
 
 /// `plain` is 0.
 fn trials(options: &str) -> Vec<u32> {
     let results: Results = serde_json::from_str(&ask(SWEEP, &format!("--json {options}")).unwrap()).unwrap();
-    assert_eq!(results.jobs.len(), 2 * results.summary.len());
     results.summary.iter().map(|trial| if trial.variant == "plain" { 0 } else { trial.trial }).collect()
 }
 
@@ -111,11 +118,10 @@ fn the_best_trial_s_file_trains_nothing_new_from_any_folder() {
 }
 
 #[test]
-fn the_front_goes_by_the_energy_for_a_second_of_audio() {
-    // The lab meters a clip of any length alike.
+fn the_front_goes_by_the_ratio_to_the_baseline_whatever_the_clips_length() {
     let sweep = "space = { 'features.clip_seconds' = [5, 10], 'model.gru_hidden' = [64, 128] }";
     let results: Results = serde_json::from_str(&ask(sweep, "--front --json").unwrap()).unwrap();
-    assert_eq!(Vec::from_iter(results.summary.iter().map(|trial| trial.trial)), [4, 3]);
+    assert_eq!(Vec::from_iter(results.summary.iter().map(|trial| trial.trial)), [2, 4, 1, 3]);
 }
 
 #[test]

@@ -5,8 +5,8 @@ use sedcoord_sweep::Network;
 
 use super::gather::{Epoch, PLOTTED_TRIALS, Report, Trial, short_name};
 use super::plot::{Axis, Plot, staircase};
-use crate::cli::results_table::{trial_name, with_prefix};
-use crate::results::{TrialSummary, front};
+use crate::cli::results_table::{trial_name, weight};
+use crate::results::{Tradeoff, front};
 
 /// The best trials, and as many on the front, that a plot of all trials shows.
 pub const SCATTERED_TRIALS: usize = 500;
@@ -26,27 +26,28 @@ pub fn legend(report: &Report) -> Markup {
     html! { ul.legend { @for trial in report.plotted() { li { (swatch(trial)) (short_name(trial.summary)) } } } }
 }
 
-/// On validation data, since a front is a choice, and per second, since trials' clips may differ in length.
+/// On validation data, since a front is a choice. Energy is relative to the baseline's, since only that ratio can be
+/// compared between meter tasks.
 pub fn against_energy(report: &Report, network: Network) -> Markup {
     let summary = &report.results.summary;
-    let meter = summary.iter().find_map(|trial| trial.inference.as_ref()).map(|of| (&of.source, &of.device));
     let figure = |(key, name): (&str, &'static str)| {
-        let point = |(place, trial): (usize, &TrialSummary)| {
-            let inference = trial.inference.as_ref().filter(|of| Some((&of.source, &of.device)) == meter)?;
-            let score = trial.validation.named()[network as usize].1[key]["mean"].as_f64();
-            trial.rank.and(Some((place, (inference.joules_per_clip? / report.clip_seconds[place], score?))))
-        };
-        let (places, points): (Vec<_>, Vec<_>) = summary.iter().enumerate().filter_map(point).unzip();
-        let is_on = front(&points);
+        let ranked = summary.iter().enumerate().filter(|(_, trial)| trial.rank.is_some());
+        let metered = ranked.filter_map(|(place, trial)| {
+            let score = trial.validation.named()[network as usize].1.score(key)?.mean;
+            Some((place, Tradeoff::of(trial.inference.as_ref()?, score)?))
+        });
+        let (places, tradeoffs): (Vec<_>, Vec<_>) = metered.unzip();
+        let points = Vec::from_iter(tradeoffs.iter().map(|trial| (trial.ratio.recip(), trial.score)));
+        let is_on = front(&tradeoffs);
         let leading = Vec::from_iter((0..points.len()).filter(|&index| is_on[index]).take(SCATTERED_TRIALS));
         let others = (0..points.len()).filter(|&index| !is_on[index]).take(SCATTERED_TRIALS);
         let mut shown = Vec::from_iter(others.chain(leading.iter().copied()));
         // The best are drawn last, and so on top.
         shown
             .sort_by_key(|&index| (is_on[index] || places[index] < PLOTTED_TRIALS, std::cmp::Reverse(index)));
-        let label = |joules| with_prefix(joules, "J").replace(".00 ", " ").replace(".0 ", " ");
+        let label = |share: f64| format!("{}×", format!("{share:.1e}").parse().unwrap_or(share));
         let x = Axis::logarithmic(
-            "Inference energy per second of audio (log scale)",
+            "Inference energy over the baseline's (log scale)",
             shown.iter().map(|&index| points[index].0),
             label,
         );
@@ -58,10 +59,15 @@ pub fn against_energy(report: &Report, network: Network) -> Markup {
             html! {
                 (plot.line("front", "The front", &staircase(&steps)))
                 @for &index in &shown {
-                    @let (place, (joules, score)) = (places[index], points[index]);
-                    @let tip = format!("{}\n{name} {score:.3}, {}", trial_name(&summary[place]), with_prefix(joules, "J"));
+                    @let (place, (energy, score)) = (places[index], points[index]);
+                    @let ratio = summary[place].inference.as_ref().and_then(weight).unwrap_or_default();
+                    @let tip = format!("{}\n{name} {score:.3}, baseline/this {ratio}", trial_name(&summary[place]));
+                    @if tradeoffs[index].uncertainty > 0.0 {
+                        @let ratios = tradeoffs[index].interval();
+                        (plot.error_bar(ratios.end().recip()..=ratios.start().max(0.0).recip(), score))
+                    }
                     @let class = colour(place) + if is_on[index] { " leading" } else { "" };
-                    (plot.dot(&class, &tip, (joules, score), if is_on[index] || place < PLOTTED_TRIALS { 5.5 } else { 3.5 }))
+                    (plot.dot(&class, &tip, (energy, score), if is_on[index] || place < PLOTTED_TRIALS { 5.5 } else { 3.5 }))
                 }
             }
         })

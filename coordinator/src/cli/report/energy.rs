@@ -1,10 +1,10 @@
 //! Where the energy went. Each source has a table of its own, since figures from two are not comparable.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
-use super::gather::{Report, Trial};
+use super::gather::Report;
 use super::tables::heading;
 use crate::cli::results_table::with_prefix;
 use crate::results::JobResults;
@@ -22,32 +22,44 @@ const OTHER: &str = "Start-up";
 
 type Parts = [f64; PHASES.len() + 1];
 
-/// The mean over the trial's succeeded or pruned jobs that `source` metered wholly and alone, if there are any.
-fn mean_parts(trial: &Trial, source: &str) -> Option<Parts> {
-    let whole = |job: &&'_ JobResults| -> Option<BTreeMap<String, f64>> {
-        let energy = job.energy.as_ref().filter(|energy| energy.total_joules.is_some())?;
-        energy.by_source.get(source).cloned()
-    };
-    let jobs = Vec::from_iter(
-        trial
-            .jobs
-            .iter()
-            .filter(|job| matches!(job.state, State::Succeeded | State::Pruned))
-            .filter_map(whole),
-    );
-    let mut parts = Parts::default();
-    for (phase, joules) in jobs.iter().flatten() {
-        parts[PHASES.iter().position(|(known, _)| known == phase).unwrap_or(PHASES.len())] +=
-            joules / jobs.len() as f64;
+/// The energy by phase of a trial's succeeded or pruned jobs that were metered wholly and alone, by source.
+#[derive(Default)]
+pub struct PhaseTotals(BTreeMap<String, Total>);
+
+#[derive(Default)]
+struct Total {
+    parts: Parts,
+    jobs: usize,
+    stated_powers: BTreeSet<Option<String>>,
+}
+
+impl PhaseTotals {
+    pub fn add(&mut self, job: &JobResults) {
+        let has_ended = matches!(job.state, State::Succeeded | State::Pruned);
+        let whole = job.energy.iter().filter(|energy| has_ended && energy.total_joules.is_some());
+        for energy in whole {
+            let total = self.0.entry(energy.source.clone()).or_default();
+            total.jobs += 1;
+            total.stated_powers.insert(energy.basis().stated_power.map(String::from));
+            for (phase, joules) in energy.by_source.values().flatten() {
+                total.parts[PHASES.iter().position(|(known, _)| known == phase).unwrap_or(PHASES.len())] +=
+                    joules;
+            }
+        }
     }
-    (!jobs.is_empty()).then_some(parts)
+
+    /// `None` if `source` metered no job, or if its estimates assume different powers.
+    fn mean(&self, source: &str) -> Option<Parts> {
+        let total = self.0.get(source).filter(|total| total.stated_powers.len() == 1)?;
+        Some(total.parts.map(|joules| joules / total.jobs as f64))
+    }
 }
 
 pub fn by_phase(report: &Report) -> Markup {
     let names = Vec::from_iter(PHASES.iter().map(|(_, name)| *name).chain([OTHER]));
     let table = |source: &String| {
         let rows = Vec::from_iter(
-            report.trials.iter().filter_map(|trial| Some((trial, mean_parts(trial, source)?))),
+            report.trials.iter().filter_map(|trial| Some((trial, trial.phases.mean(source)?))),
         );
         let largest = rows.iter().map(|(_, parts)| parts.iter().sum()).fold(f64::MIN_POSITIVE, f64::max);
         html! {

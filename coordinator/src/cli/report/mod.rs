@@ -48,7 +48,6 @@ mod tests {
     use sedcoord_proto::device::Kind::Cpu;
 
     use super::*;
-    use crate::results::Results;
     use crate::testing::Lab;
 
     fn page_of(trials: usize, is_run: bool) -> String {
@@ -58,8 +57,11 @@ mod tests {
         if is_run {
             lab.run();
         }
-        let results: Results = serde_json::from_value(lab.results("a")).unwrap();
-        page::render(&Report::of(&results, &[]).unwrap()).into_string()
+        let mut lines = lab.result_lines("a", None);
+        let results = lines.summary().unwrap();
+        let mut report = Report::of(&results, &[]).unwrap();
+        lines.for_each(|job| report.add(job.unwrap()));
+        page::render(&report).into_string()
     }
 
     #[test]

@@ -1,7 +1,5 @@
 //! The page's sections, in order. `maud` escapes whatever is put into it.
 
-use std::collections::BTreeSet;
-
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use sedcoord_outputs::Detail;
 use sedcoord_sweep::Network;
@@ -47,7 +45,8 @@ pub fn render(report: &Report) -> Markup {
                     section #front {
                         h2 { "PSDS against energy" }
                         p.note {
-                            "Ringed trials are on the front: no other is as good for less energy, or better for as much."
+                            "Ringed trials are on the front: each is cheaper, by more than the meter's uncertainty, than the better ones on it. "
+                            "Bars are the meter's 95% intervals."
                             @if trials > SCATTERED_TRIALS { " Of the others, the best " (SCATTERED_TRIALS) " are drawn." }
                         }
                         (charts::legend(report))
@@ -86,17 +85,16 @@ fn for_each_network(part: impl Fn(Network) -> Markup) -> Markup {
 fn header(report: &Report) -> Markup {
     let results = report.results;
     let best = results.summary.first().filter(|trial| trial.rank.is_some());
-    let devices =
-        BTreeSet::from_iter(results.jobs.iter().flat_map(|job| &job.energy).map(|energy| &*energy.device));
+    let devices = Vec::from_iter(results.job_notes().devices.into_keys());
     let facts = [
         ("State", Some(results.state.name().to_owned())),
         (
             "Size",
-            Some(format!("{}, {}", count(results.summary.len(), "trial"), count(results.jobs.len(), "job"))),
+            Some(format!("{}, {}", count(results.summary.len(), "trial"), count(results.job_count(), "job"))),
         ),
         ("Best on validation", best.map(short_name)),
         ("Energy in all", Some(energy_by_source(&results.total_joules))),
-        ("Trained on", (!devices.is_empty()).then(|| Vec::from_iter(devices).join(", "))),
+        ("Trained on", (!devices.is_empty()).then(|| devices.join(", "))),
     ];
     html! {
         header {
@@ -107,11 +105,7 @@ fn header(report: &Report) -> Markup {
 }
 
 fn navigation(report: &Report) -> Markup {
-    let selected = report
-        .trials
-        .first()
-        .and_then(|trial| trial.jobs.first())
-        .map(|job| job.settings.train.select.network);
+    let selected = report.trials.first().map(|trial| trial.summary.jobs.settings.train.select.network);
     html! {
         nav {
             div {
@@ -132,8 +126,8 @@ fn navigation(report: &Report) -> Markup {
 }
 
 fn test_set(report: &Report, index: usize, set: &String) -> Markup {
-    let facts = report.results.jobs.iter().find_map(|job| job.tests.get(set));
-    let has_many_seeds = report.trials.iter().any(|trial| trial.jobs.len() > READ_SEEDS);
+    let facts = report.results.summary.iter().find_map(|trial| trial.jobs.tests.get(set));
+    let has_many_seeds = report.results.seeds.len() > READ_SEEDS;
     html! {
         section id={"set-" (index)} {
             h2 {
@@ -145,7 +139,7 @@ fn test_set(report: &Report, index: usize, set: &String) -> Markup {
             }
             p.note {
                 "Means over seeds. An interval holds 90% of the scores of the seeds on " (Detail::RESAMPLES)
-                " resamples of the clips. Test scores play no part in the ranking."
+                " resamples of the clips. An EW-PSDS's ± is half of the meter's 95% interval. Test scores play no part in the ranking."
                 @if has_many_seeds { " Intervals and curves are of the first " (READ_SEEDS) " seeds." }
             }
             (for_each_network(|network| html! {

@@ -134,6 +134,14 @@ impl Plot {
         html! { circle class=(class) cx=(x) cy=(y) r=(radius) { title { (tip) } } }
     }
 
+    /// A horizontal bar at height `y`, cut off at the ends of the axis.
+    pub fn error_bar(&self, across: std::ops::RangeInclusive<f64>, y: f64) -> Markup {
+        let [low, high] = self.x.range;
+        let (left, y) = self.place((across.start().clamp(low, high), y));
+        let right = self.x.place(across.end().clamp(low, high), ACROSS);
+        html! { line.uncertainty x1=(left) x2=(right) y1=(y) y2=(y) {} }
+    }
+
     /// The right end of the horizontal axis.
     pub fn right(&self) -> f64 {
         self.x.range[1]

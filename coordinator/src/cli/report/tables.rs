@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use maud::{Markup, html};
 use sedcoord_metrics::Interval;
 use sedcoord_sweep::Network;
-use serde::Deserialize;
-use serde_json::Value;
 
 use super::charts::swatch;
-use super::gather::{Report, Trial, short_name};
-use crate::cli::results_table::{at_rung, decimals, params, spread, weight, with_prefix};
-use crate::results::Spread;
+use super::gather::{ClassScore, Mean, Report, Trial, short_name};
+use crate::cli::results_table::{
+    at_rung, decimals, energy_sources, meter_uncertainty, params, spread, states_several_powers,
+    training_energy, weight, with_prefix,
+};
+use crate::results::{Spread, Spreads};
 use crate::status::State;
 
 const LISTED_CLASSES: usize = 100;
@@ -21,8 +22,15 @@ fn cell(text: Option<String>) -> Markup {
     html! { td { (text.as_deref().unwrap_or(UNKNOWN)) } }
 }
 
-fn mean(scores: &Value, key: &str) -> Option<f64> {
-    scores[key]["mean"].as_f64()
+fn mean(scores: &Spreads, key: &str) -> Option<f64> {
+    Some(scores.score(key)?.mean)
+}
+
+/// The mean, followed by the meter's uncertainty if it has any.
+fn metered(spread: Spread) -> String {
+    let decimals = decimals(10.0 * spread.mean);
+    let uncertainty = meter_uncertainty(spread).map(|half_width| format!(" ±{half_width:.decimals$}"));
+    rounded(spread.mean) + &uncertainty.unwrap_or_default()
 }
 
 fn rounded(value: f64) -> String {
@@ -39,23 +47,22 @@ pub fn heading(trial: &Trial) -> Markup {
 }
 
 pub fn leaderboard(report: &Report, network: Network) -> Markup {
+    let names_power = states_several_powers(report.results);
     let row = |trial: &Trial| {
         let (summary, inference) = (trial.summary, trial.summary.inference.as_ref());
         let validation = summary.validation.named()[network as usize].1;
-        let source =
-            BTreeSet::from_iter(summary.energy_source.iter().chain(inference.map(|of| &of.source)).cloned());
         html! {
             tr {
                 (heading(trial))
                 td.params { (params(&summary.params)) }
                 td { (summary.succeeded) "/" (summary.seeds) }
                 (cell(summary.score.or(summary.objective).map(spread).or_else(|| at_rung(summary))))
-                @for key in ["psds1", "psds2"] { (cell(Spread::deserialize(&validation[key]).ok().map(spread))) }
-                (cell(summary.train_joules.map(|joules| with_prefix(joules.mean, "J"))))
+                @for key in ["psds1", "psds2"] { (cell(validation.score(key).map(spread))) }
+                (cell(training_energy(summary)))
                 (cell(inference.and_then(|of| of.joules_per_clip).map(|joules| with_prefix(joules, "J"))))
                 (cell(inference.and_then(weight)))
                 (cell(inference.map(|of| with_prefix(of.macs_per_clip as f64, ""))))
-                (cell(source.into_iter().reduce(|left, right| format!("{left}, {right}"))))
+                (cell(energy_sources(summary, names_power)))
             }
         }
     };
@@ -92,10 +99,8 @@ pub fn test_scores(report: &Report, set: &String, network: Network) -> Markup {
             [low.min(interval.p5), interval.p95.max(high)]
         })
     });
-    let is_tuned = rows.iter().any(|(_, scores, _)| scores["tuned"].is_object());
-    let missing = |trial: &Trial| {
-        trial.jobs.iter().find_map(|job| job.tests.get(set)).map_or(0, |test| test.missing_clips)
-    };
+    let is_tuned = rows.iter().any(|(_, scores, _)| scores.tuned().is_some());
+    let missing = |trial: &Trial| trial.summary.missing_clips.get(set).copied().unwrap_or(0);
     let lacks_clips = rows.iter().any(|(trial, ..)| missing(trial) > 0);
     html! {
         .scroll { table.scores {
@@ -109,15 +114,15 @@ pub fn test_scores(report: &Report, set: &String, network: Network) -> Markup {
             } }
             tbody { @for (trial, scores, intervals) in &rows { tr {
                 (heading(trial))
-                @let tested = scores["psds1"]["count"].as_u64().unwrap_or(0) as usize;
+                @let tested = scores.score("psds1").map_or(0, |psds| psds.count);
                 td.caution[tested < trial.summary.seeds] { (tested) "/" (trial.summary.seeds) }
                 @if lacks_clips { td.caution { (missing(trial)) } }
                 @for (scenario, key) in ["psds1", "psds2"].into_iter().enumerate() {
                     td { b { (mean(scores, key).map_or(UNKNOWN.into(), rounded)) } }
                     (interval(trial, mean(scores, key).zip(intervals[scenario]), ends[scenario]))
                 }
-                @if is_tuned { @for key in ["psds1", "psds2"] { (cell(mean(&scores["tuned"], key).map(rounded))) } }
-                @for key in ["ew_psds1", "ew_psds2", "intersection_f1", "collar_f1"] { (cell(mean(scores, key).map(rounded))) }
+                @if is_tuned { @for key in ["psds1", "psds2"] { (cell(scores.tuned().and_then(|tuned| mean(tuned, key)).map(rounded))) } }
+                @for key in ["ew_psds1", "ew_psds2", "intersection_f1", "collar_f1"] { (cell(scores.score(key).map(metered))) }
             } } }
         } }
     }
@@ -141,14 +146,10 @@ fn interval(trial: &Trial, known: Option<(f64, Interval)>, [low, high]: [f64; 2]
 
 /// A class's PSDS is the area under its own curve.
 pub fn per_class(report: &Report, set: &String, network: Network) -> Markup {
-    let seeds = |trial: &Trial| -> Vec<Value> {
-        let tests = trial.jobs.iter().filter_map(|job| job.tests.get(set));
-        tests.map(|test| test.networks.named()[network as usize].1["per_class"].clone()).collect()
-    };
-    let columns = Vec::from_iter(report.plotted().iter().map(seeds));
-    let classes = BTreeSet::from_iter(
-        columns.iter().flatten().filter_map(Value::as_object).flat_map(|each| each.keys()),
-    );
+    let network = network as usize;
+    let scored = report.plotted().iter().flat_map(|trial| trial.class_scores.keys());
+    let shown = scored.filter(|score| score.set == set && score.network == network);
+    let classes = BTreeSet::from_iter(shown.map(|score| &score.class));
     let table = |key: &str, title: &str| {
         html! {
             figure {
@@ -159,9 +160,10 @@ pub fn per_class(report: &Report, set: &String, network: Network) -> Markup {
                     } } }
                     tbody { @for class in classes.iter().take(LISTED_CLASSES) { tr {
                         th.trial scope="row" { (class) }
-                        @for seeds in &columns {
-                            @match Spread::of(seeds.iter().filter_map(|seed| seed[class][key].as_f64())) {
-                                Some(Spread { mean, .. }) => td style=(format!("--score:{mean:.2}")) { (format!("{mean:.3}")) },
+                        @let score = ClassScore { set, network, class: class.to_string(), key };
+                        @for trial in report.plotted() {
+                            @match trial.class_scores.get(&score).and_then(Mean::value) {
+                                Some(mean) => td style=(format!("--score:{mean:.2}")) { (format!("{mean:.3}")) },
                                 None => (cell(None)),
                             }
                         }

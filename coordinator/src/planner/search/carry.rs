@@ -61,8 +61,10 @@ impl Plan {
         };
         let mut stops = Vec::new();
         for trials in self.steering.variants.iter().map(|variant| &variant.trials) {
-            let pruned =
-                Vec::from_iter(trials.iter().filter_map(|&index| Some((index, scores(index)?.clone()))));
+            // A seed may have finished since, for another sweep that shares it.
+            let untrained =
+                trials.iter().filter(|index| self.jobs_of(**index).iter().all(|job| job.objective.is_none()));
+            let pruned = Vec::from_iter(untrained.filter_map(|&index| Some((index, scores(index)?.clone()))));
             // If those that they lost to have left the sweep, they compete again.
             if pruned.len() < trials.len() {
                 stops.extend(pruned);

@@ -79,6 +79,11 @@ impl Steering {
         self.trials.push(Entrant { variant, standing: Standing::default(), pruned_with: None });
     }
 
+    /// Takes back the pruning of the trial at `index`.
+    pub fn unprune(&mut self, index: usize) {
+        self.trials[index].pruned_with = None;
+    }
+
     /// Takes note of a stop, new or replayed.
     pub fn mark(&mut self, stop: &Stop, seeds: usize) {
         if let Some(job) = stop.jobs.first().filter(|_| stop.reason() == Reason::Pruned) {

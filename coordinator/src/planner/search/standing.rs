@@ -1,5 +1,6 @@
 //! What a trial's seeds, taken together, tell the search. Only validation scores are read.
 
+use sedcoord_proto::Curve;
 use sedcoord_proto::failure::Kind;
 use sedcoord_proto::task_record::State as TaskState;
 use sedcoord_search::Outcome;
@@ -12,7 +13,7 @@ pub(super) struct Standing {
     pub outcome: Outcome,
     /// At each rung, the mean over the seeds that have reached it. Until one has trained, that is all under way.
     pub scores: Vec<f64>,
-    /// Not once a seed has trained, since a trial is pruned whole or not at all.
+    /// Not once a seed has had its last epoch, since a trial is pruned whole or not at all.
     pub can_be_pruned: bool,
     /// One of its jobs waits for a device.
     pub waits: bool,
@@ -55,13 +56,16 @@ impl Plan {
         }
 
         let epochs = self.rung_epochs(trial);
-        let reached = |job: &Job| {
-            let record =
-                job.tasks.as_ref().filter(|_| !epochs.is_empty()).and_then(|ids| tasks.get(&ids.train));
-            let curve = record.as_ref().and_then(|record| record.curve.as_ref());
-            Vec::from_iter(epochs.iter().map_while(|epoch| curve?.best_by(*epoch)))
+        let curve = |job: &Job| {
+            let ids = job.tasks.as_ref().filter(|_| !epochs.is_empty())?;
+            tasks.get(&ids.train)?.curve.clone()
         };
-        let seeds = Vec::from_iter(jobs.iter().map(reached));
+        let curves = Vec::from_iter(jobs.iter().map(curve));
+        let reached = |curve: &Option<Curve>| {
+            Vec::from_iter(epochs.iter().map_while(|epoch| curve.as_ref()?.best_by(*epoch)))
+        };
+        let seeds = Vec::from_iter(curves.iter().map(reached));
+        let last_epoch = self.sweep.trials()[trial].settings.train.epochs;
         let at_rung = |rung| mean(seeds.iter().filter_map(|scores: &Vec<f64>| scores.get(rung).copied()));
         // Seeds that are still queued are not waited for, or on one device the first would always train in full.
         let under_way = seeds
@@ -73,7 +77,7 @@ impl Plan {
         Standing {
             outcome: objective.map_or(Outcome::Running, Outcome::Finished),
             scores: (0..reached_by_all.unwrap_or(epochs.len())).map_while(at_rung).collect(),
-            can_be_pruned: trained == 0,
+            can_be_pruned: trained == 0 && curves.iter().flatten().all(|curve| curve.epoch < last_epoch),
             ..standing
         }
     }

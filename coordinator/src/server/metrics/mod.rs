@@ -55,7 +55,7 @@ pub(super) fn router(standing: Standing, artifacts: Artifacts) -> axum::Router {
 
 fn gather(cluster: &Cluster, now: Millis, leaderboards: &mut Leaderboards) -> Page {
     let scheduler = cluster.scheduler();
-    let mut plans: Vec<_> = cluster.plans().values().collect();
+    let mut plans: Vec<_> = cluster.current_plans().collect();
     plans.sort_by_key(|plan| (plan.is_finished(), Reverse(plan.record().submission)));
     plans.truncate(MAX_SWEEPS);
 

@@ -92,6 +92,18 @@ fn leaders(sweep: SweepView, artifacts: &Artifacts) -> Page {
                 &labels,
                 inference.joules_per_clip,
             );
+            page.gauge(
+                "energy_ratio",
+                "The baseline's inference energy over the system's.",
+                &labels,
+                inference.weight(),
+            );
+            page.gauge(
+                "energy_ratio_uncertainty",
+                "Half the width of that ratio's 95% interval.",
+                &labels,
+                inference.ratio_uncertainty,
+            );
         }
         let labelled = |set: &&String| jobs.iter().any(|job| job.tests[*set].networks.student.is_object());
         for set in first.tests.keys().filter(labelled).take(MAX_TEST_SETS) {

@@ -97,8 +97,6 @@ fn series_stop_growing_with_jobs_running_tasks_and_sweeps() {
 fn what_is_unknown_is_absent() {
     let mut lab = Lab::with_gpu();
     lab.submit("s", "");
-    lab.run_until("meter");
-    lab.end("meter", result(task_result::Kind::Meter(MeterResult::default())), Energy::default());
     lab.run_until("train");
     let progress = Progress { loss: Some(f64::NAN), ..Progress::default() };
     report(&mut lab, Report { progress: Some(progress), ..Report::default() });
@@ -107,6 +105,8 @@ fn what_is_unknown_is_absent() {
     {
         assert_eq!(scrape.values(metric), [0.0; 0], "{metric}");
     }
+    lab.run_until("meter");
+    lab.end("meter", result(task_result::Kind::Meter(MeterResult::default())), Energy::default());
     lab.run();
     let scrape = Scrape::of(&lab);
     assert_eq!(scrape.values("psds").len(), 4);

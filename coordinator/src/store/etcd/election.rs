@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::connection::{Connection, Failure, Kind};
-use super::fence::Fence;
+use super::fence::{Fence, SEQUENCE};
 use super::settings::Settings;
 use super::{FORMAT, upkeep};
 use crate::store::{FORMAT_VERSION, check_format};
@@ -85,6 +85,25 @@ impl Election {
         }
     }
 
+    /// Whether the leader has let more than half of its lease go by without renewing it, and so is probably gone.
+    pub async fn is_leader_silent(&mut self) -> Result<bool, Failure> {
+        let Some(lease) = self.get(LEADER).await?.map(|entry| entry.lease()) else { return Ok(true) };
+        let time =
+            self.call(|mut client| async move { client.lease_time_to_live(lease, None).await }).await?;
+        // etcd rounds the time that is left down to whole seconds.
+        Ok(2 * time.ttl() < time.granted_ttl())
+    }
+
+    /// The revision of the latest write that any leader has made.
+    pub async fn last_write(&mut self) -> Result<i64, Failure> {
+        Ok(self.get(SEQUENCE).await?.map_or(0, |entry| entry.mod_revision()))
+    }
+
+    /// A way to read the records without leading. Its calls fail once `wanted` closes.
+    pub fn reader(&self, wanted: watch::Receiver<()>) -> Fence {
+        Fence::new(self.settings.clone(), None, wanted)
+    }
+
     /// Tries to become the leader, at `url`.
     pub async fn stand(&mut self, url: &str) -> Result<Option<(Mandate, Fence)>, Failure> {
         let (asked_at, seconds) = (Instant::now(), self.settings.lease.as_secs() as i64);
@@ -99,7 +118,7 @@ impl Election {
         self.reclaim_pause = RECLAIM_PAUSES[0];
         let (held, deposed) = watch::channel(());
         let mandate = Mandate { lease, revision, sure_until: asked_at + self.settings.lease, _held: held };
-        Ok(Some((mandate, Fence::new(self.settings.clone(), revision, deposed))))
+        Ok(Some((mandate, Fence::new(self.settings.clone(), Some(revision), deposed))))
     }
 
     /// Renews the lease for as long as that works, and then says why it does not.

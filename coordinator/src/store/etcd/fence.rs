@@ -20,7 +20,7 @@ use super::election::LEADER;
 use super::settings::Settings;
 use super::upkeep;
 
-const SEQUENCE: &str = "sequence";
+pub(super) const SEQUENCE: &str = "sequence";
 /// For a transaction's first try. Each further one gets as much again.
 const FIRST_LIMIT: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -32,7 +32,8 @@ const DEPOSED: &str = "this coordinator is no longer the leader";
 pub struct Fence {
     pub(super) settings: Settings,
     connection: Connection,
-    revision: i64,
+    /// At which the leader key was created. `None` for a standby, which may only read.
+    revision: Option<i64>,
     /// Read before the first write.
     sequence: Option<i64>,
     /// Closed when the term ends.
@@ -41,7 +42,7 @@ pub struct Fence {
 }
 
 impl Fence {
-    pub(super) fn new(settings: Settings, revision: i64, deposed: watch::Receiver<()>) -> Self {
+    pub(super) fn new(settings: Settings, revision: Option<i64>, deposed: watch::Receiver<()>) -> Self {
         let (connection, runtime) = (settings.connection(), Handle::current());
         Self { settings, connection, revision, sequence: None, deposed, runtime }
     }
@@ -51,7 +52,8 @@ impl Fence {
         key: impl Into<Vec<u8>>,
         options: GetOptions,
     ) -> anyhow::Result<GetResponse> {
-        let answer = self.send(Txn::new().when([self.leads()]).and_then([TxnOp::get(key, Some(options))]))?;
+        let answer = self
+            .send(Txn::new().when(Vec::from_iter(self.leads())).and_then([TxnOp::get(key, Some(options))]))?;
         ensure!(answer.succeeded(), DEPOSED);
         ranges(&answer).next().context("etcd did not answer a read")
     }
@@ -67,6 +69,7 @@ impl Fence {
 
     /// Adds one operation of its own to `operations`.
     pub(super) fn write(&mut self, mut operations: Vec<TxnOp>) -> anyhow::Result<()> {
+        let leads = self.leads().context("only a leader may write")?;
         let key = self.settings.key(SEQUENCE);
         let before = match self.sequence {
             Some(sequence) => sequence,
@@ -75,14 +78,14 @@ impl Fence {
         operations.push(TxnOp::put(key.as_str(), "", None));
         let answer = self.send(
             Txn::new()
-                .when([self.leads(), Compare::version(key.as_str(), CompareOp::Equal, before)])
+                .when([leads, Compare::version(key.as_str(), CompareOp::Equal, before)])
                 .and_then(operations)
                 .or_else([TxnOp::get(self.settings.key(LEADER), None), TxnOp::get(key, None)]),
         )?;
         if !answer.succeeded() {
             let found: Vec<_> = ranges(&answer).flat_map(|mut range| range.take_kvs()).collect();
             let applied_before = matches!(&found[..], [leader, sequence]
-                if leader.create_revision() == self.revision && sequence.version() == before + 1);
+                if Some(leader.create_revision()) == self.revision && sequence.version() == before + 1);
             ensure!(applied_before, DEPOSED);
         }
         self.sequence = Some(before + 1);
@@ -94,8 +97,8 @@ impl Fence {
         self.runtime.block_on(unless_deposed(&mut self.deposed, compact)).ok();
     }
 
-    fn leads(&self) -> Compare {
-        Compare::create_revision(self.settings.key(LEADER), CompareOp::Equal, self.revision)
+    fn leads(&self) -> Option<Compare> {
+        Some(Compare::create_revision(self.settings.key(LEADER), CompareOp::Equal, self.revision?))
     }
 
     fn send(&mut self, transaction: Txn) -> anyhow::Result<TxnResponse> {

@@ -68,12 +68,14 @@ pub struct EtcdStore {
     history_bytes: usize,
     /// As the key [`FORMAT`] has it.
     format: u32,
+    /// The revision of the latest write before it was opened.
+    pub last_write: i64,
 }
 
 impl EtcdStore {
     /// Finishes or discards a commit that the last leader left half done.
     pub fn open(fence: Fence) -> anyhow::Result<Self> {
-        let mut store = Self { fence, parts: HashMap::new(), history_bytes: 0, format: FORMAT_VERSION };
+        let mut store = Self::new(fence)?;
         store.fence.compact();
         if store.get(store.key("journal/whole"))?.is_some() {
             let mut number = 0;
@@ -86,6 +88,29 @@ impl EtcdStore {
             }
         }
         store.fence.write(vec![store.end_journal()])?;
+        store.with_layout()
+    }
+
+    /// Opens the records for a standby to load, and changes nothing. What is loaded is consistent only if no leader
+    /// writes meanwhile.
+    pub fn open_to_read(fence: Fence) -> anyhow::Result<Self> {
+        let mut store = Self::new(fence)?;
+        anyhow::ensure!(store.get(store.key("journal/whole"))?.is_none(), "a commit is half done");
+        let store = store.with_layout()?;
+        anyhow::ensure!(store.format == FORMAT_VERSION, "the records have yet to be migrated");
+        Ok(store)
+    }
+
+    fn new(fence: Fence) -> anyhow::Result<Self> {
+        let mut store =
+            Self { fence, parts: HashMap::new(), history_bytes: 0, format: FORMAT_VERSION, last_write: 0 };
+        store.last_write = store.get(store.key(fence::SEQUENCE))?.map_or(0, |entry| entry.mod_revision());
+        Ok(store)
+    }
+
+    /// Reads the records' format, and which of them are in several parts.
+    fn with_layout(self) -> anyhow::Result<Self> {
+        let mut store = self;
         // Another leader may have migrated the records since this coordinator joined.
         if let Some(format) = store.get(store.key(FORMAT))? {
             store.format = format.value_str()?.parse().context("the format's version in etcd is damaged")?;

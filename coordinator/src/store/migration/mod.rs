@@ -1,7 +1,8 @@
 //! Brings the records of an earlier release to this one's format.
 //!
 //! Records are converted as they are loaded, so a state can be read without being changed. A leader then stores
-//! the converted records and the new version in one commit, so a crash leaves one format or the other.
+//! the converted records and the new version in one commit, so a crash leaves one format or the other. Format 2 also kept
+//! full scores in its records. Those stay readable, and the leader [moves them](crate::score_files) after that commit.
 
 mod format2;
 mod format2_identities;
