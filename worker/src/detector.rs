@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use sedcoord_audio::Windowing;
 use sedcoord_data::Recording;
 use sedcoord_model::{Crnn, FrontEnd, Input, Path, Weights, scaled};
 use sedcoord_native::cuda::Replay;
@@ -77,8 +78,8 @@ impl Detector {
 
     /// Decodes every window of a recording, into the host's memory.
     pub fn decode(&self, recording: &Recording) -> sedcoord_data::Result<Waveforms> {
-        let at =
-            |sample_rate| recording.waveforms(&self.features, sample_rate).map(|windows| stacked(&windows));
+        let windowing = Windowing::for_training(&self.features);
+        let at = |sample_rate| recording.waveforms(windowing, sample_rate).map(|windows| stacked(&windows));
         Ok(Waveforms {
             for_features: at(self.features.sample_rate)?,
             for_extractor: self.extractor_rate().map(at).transpose()?,

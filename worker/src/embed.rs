@@ -32,8 +32,9 @@ pub fn request(choice: &Choice) -> sedcoord_extractors::Result<Request> {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let device = compute::start(args.device, None)?;
-    let recordings = args.audio.iter().map(|path| Recording::probe(path)).collect::<Result<Vec<_>, _>>()?;
     let request = request(&args.choice)?;
+    let recordings = args.audio.iter().map(|path| Recording::probe(path, request.sample_rate()));
+    let recordings = recordings.collect::<Result<Vec<_>, _>>()?;
     if let Ok(out) = args.out.canonicalize() {
         let mut inputs = args.audio.iter().map(PathBuf::as_path).chain([request.file()]);
         let clashes =
@@ -66,7 +67,7 @@ fn write(args: &Args, request: &Request, recordings: &[Recording], device: Devic
     let total = recordings.iter().map(|recording| recording.starts().len()).sum();
     let mut batch = Batch { model, store, samples, waveforms: Vec::new(), done: 0, total };
     for recording in recordings {
-        recording.for_each_window(request.sample_rate(), |window| batch.push(&window))?;
+        recording.for_each_window(|window| batch.push(window))?;
     }
     batch.store.finish().with_context(unwritable)?;
     let long = recordings.iter().filter(|recording| recording.is_long()).count();

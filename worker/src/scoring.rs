@@ -1,7 +1,8 @@
 //! From a network's output on a set to its scores.
 
 use rayon::prelude::*;
-use sedcoord_data::{Recording, Set};
+use sedcoord_audio::StitchedFrames;
+use sedcoord_data::Set;
 use sedcoord_metrics::{Clip, Event, FrameScores, PostProcess, Scores, Truth};
 use sedcoord_outputs::for_metrics;
 use sedcoord_proto::NetworkScores;
@@ -11,30 +12,13 @@ use serde::Serialize;
 use crate::model_file::Both;
 
 /// The unfiltered scores of each recording, from those of their windows.
-pub fn stitch(
-    recordings: &[Recording],
-    settings: &Settings,
-    classes: usize,
-    strong: &[f32],
-) -> Vec<sedcoord_data::FrameScores> {
-    let geometry = settings.geometry();
-    let shares = by_recording(recordings, settings, strong, geometry.output_frames * classes);
-    let stitch = |(recording, scores): (&Recording, _)| {
-        recording.stitch(scores, &geometry, classes, settings.metrics.cut_at_duration)
-    };
-    recordings.par_iter().zip(shares).map(stitch).collect()
-}
-
-/// Splits `values`, of which each window has `per_window`.
-pub fn by_recording<'a>(
-    recordings: &[Recording],
-    settings: &Settings,
-    mut values: &'a [f32],
-    per_window: usize,
-) -> Vec<&'a [f32]> {
-    let windows = recordings.iter().map(|recording| recording.window_starts(&settings.features).len());
-    windows
-        .map(|windows| values.split_off(..windows * per_window).expect("every window has values"))
+pub fn stitch(set: &Set, settings: &Settings, classes: usize, strong: &[f32]) -> Vec<StitchedFrames> {
+    let shares =
+        set.for_evaluation(settings).by_recording(strong, settings.geometry().output_frames * classes);
+    set.recordings
+        .par_iter()
+        .zip(shares)
+        .map(|(recording, scores)| recording.stitch(scores, settings, classes))
         .collect()
 }
 
@@ -85,7 +69,7 @@ impl<'a> Scorer<'a> {
     /// Of each recording, from the frame scores of the set's windows.
     pub fn unfiltered(&self, strong: &[f32]) -> anyhow::Result<Vec<FrameScores>> {
         let classes = self.truth.classes().len();
-        let series = stitch(&self.set.recordings, self.settings, classes, strong);
+        let series = stitch(self.set, self.settings, classes, strong);
         Ok(series
             .par_iter()
             .map(|series| for_metrics(&series.edges, &series.values, classes))

@@ -187,7 +187,11 @@ fn with_runtime(
         .with_target(false)
         // Complaining of a log that cannot be written, as on a full disk, would panic.
         .log_internal_errors(false)
-        .with_env_filter(EnvFilter::try_from_env("SEDCOORD_LOG").unwrap_or_else(|_| log_level.into()))
+        // The audio library logs what it also returns as an error.
+        .with_env_filter(
+            EnvFilter::try_from_env("SEDCOORD_LOG")
+                .unwrap_or_else(|_| format!("{log_level},symphonia=off").into()),
+        )
         .init();
     tokio::runtime::Runtime::new()?.block_on(command)
 }

@@ -1,71 +1,41 @@
-//! WAV, FLAC, Ogg Vorbis and MP3 files as mono samples. The contents decide the format, not the name.
+//! Audio files as mono samples. The contents decide the format, not the name.
+//!
+//! [`format`] chooses a demuxer, which gives a [`Stream`] its packets and fails if any are missing. A file may join several
+//! recordings, and the [`Decoder`] reads one stream after another.
 
-mod skim;
+mod aac;
+mod codec;
+mod container;
+mod error;
+mod flac;
+mod format;
+mod matroska;
+mod mp4;
+mod mpeg;
+mod ogg;
+mod opus;
+mod source;
+mod stream;
+mod tags;
+mod uncompressed;
 
-use std::fs::File;
-use std::io::{self, Cursor};
 use std::ops::RangeInclusive;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
-use symphonia::core::codecs::audio::well_known::CODEC_ID_MP3;
-use symphonia::core::codecs::audio::{AudioCodecParameters, AudioDecoder};
-use symphonia::core::errors::Error as FormatError;
-use symphonia::core::formats::well_known::FORMAT_ID_OGG;
-use symphonia::core::formats::{FormatReader, Track, TrackType};
-use symphonia::core::io::{MediaSource, MediaSourceStream};
-use symphonia::core::packet::Packet;
-
-use crate::resample;
-pub use skim::{Skim, skim};
-
-/// The endings, in lower case, of the files that count as audio in a folder.
-pub const EXTENSIONS: [&str; 6] = ["wav", "wave", "flac", "ogg", "oga", "mp3"];
+pub use self::error::{Cause, Error};
+pub use self::format::looks_like_audio;
+use self::source::Source;
+use self::stream::Stream;
+use crate::{Resampler, resample, resampled_len};
 
 const SAMPLE_RATES: RangeInclusive<u32> = 1000..=768_000;
-const MAX_FRAMES: u64 = 1 << 31;
+const MAX_SECONDS: u64 = 1_000_000;
+/// This is far above any scale that audio is stored in, and far enough below float32's range to square.
+const LOUDEST_SAMPLE: f32 = 1e12;
 
-/// A file that cannot be used as audio.
-#[derive(Debug, thiserror::Error)]
-#[error("{}: {cause}", path.display())]
-pub struct Error {
-    /// The file.
-    pub path: PathBuf,
-    /// What is wrong with it.
-    pub cause: Cause,
-}
-
-/// Why a file cannot be used as audio.
-#[derive(Debug, thiserror::Error)]
-pub enum Cause {
-    /// The system could not open or read it.
-    #[error("cannot read the audio: {0}")]
-    Io(io::Error),
-    /// It is in another format, or damaged.
-    #[error("cannot be decoded as WAV, FLAC, Ogg Vorbis or MP3 ({0})")]
-    Format(String),
-    /// It holds less audio than it announces.
-    #[error("the audio is truncated or damaged: it breaks off after {0} samples")]
-    Truncated(u64),
-    /// A floating-point sample is NaN or infinite.
-    #[error("sample {0} of the audio is not a finite number")]
-    NotFinite(u64),
-    /// Its rate is beyond the limits.
-    #[error("a sample rate of {0} Hz is outside {SAMPLE_RATES:?}")]
-    SampleRate(u32),
-    /// It is beyond the limit of length.
-    #[error("the audio has more than {MAX_FRAMES} samples a channel; split it")]
-    TooLong,
-}
-
-impl From<FormatError> for Cause {
-    fn from(error: FormatError) -> Self {
-        match error {
-            FormatError::IoError(error) if error.kind() != io::ErrorKind::UnexpectedEof => Self::Io(error),
-            FormatError::ResetRequired => Self::Format("it chains several streams".into()),
-            other => Self::Format(other.to_string()),
-        }
-    }
-}
+const OPENING_SAMPLES: usize = 256;
+const OPENING_BYTES: usize = 2048;
 
 /// The length of a recording as it is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,173 +51,169 @@ impl Info {
     pub fn seconds(&self) -> f64 {
         self.frames as f64 / f64::from(self.sample_rate)
     }
+
+    fn within_limit(self) -> Result<Self, Cause> {
+        if self.frames <= MAX_SECONDS * u64::from(self.sample_rate) { Ok(self) } else { Err(Cause::TooLong) }
+    }
+}
+
+/// What [`skim`] finds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Skim {
+    /// The length.
+    pub info: Info,
+    /// The same for copies of a recording, whatever their tags: its first few samples after any digital silence, or
+    /// the first packets of a lossy format.
+    pub opening: Vec<u8>,
 }
 
 /// The mean of a file's channels, at `sample_rate`.
 pub fn load(path: &Path, sample_rate: u32) -> Result<Vec<f32>, Error> {
-    Decoder::open(path)?.samples(sample_rate)
+    let mut samples = Vec::new();
+    let info = Decoder::open(path)?.for_each_block(|block| samples.extend_from_slice(block))?;
+    Ok(resample(samples, info.sample_rate, sample_rate))
 }
 
-/// A file's length, from its header alone. Only a file that does not state its length exactly is decoded.
+/// The length that decoding a file would give. Most formats tell it without being decoded. A file that is cut short is
+/// refused, but damage within it may go unnoticed. Vorbis that was remuxed from WebM can be out by a millisecond.
 pub fn probe(path: &Path) -> Result<Info, Error> {
-    let decoder = Decoder::open(path)?;
-    match decoder.stated_frames {
-        Some(frames) => Ok(Info { sample_rate: decoder.sample_rate, frames }),
-        None => decoder.for_each_block(|_| ()),
+    guarded(path, || measure(open_stream(Source::open(path)?)?))
+}
+
+/// What [`probe`] finds, and the file's opening. That is enough to count, time and compare thousands of files in a second.
+pub fn skim(path: &Path) -> Result<Skim, Error> {
+    guarded(path, || {
+        let mut stream = open_stream(Source::open(path)?)?;
+        let mut opening = Vec::new();
+        if codec::is_lossy(stream.parameters.codec) {
+            while opening.len() < OPENING_BYTES
+                && let Some(packet) = stream.skip_packet()?
+            {
+                opening.extend_from_slice(&packet);
+            }
+        } else {
+            let wanted = OPENING_SAMPLES * size_of::<f32>();
+            let mut position = 0;
+            while opening.len() < wanted && stream.advance()? {
+                check_samples(stream.block(), position)?;
+                position += stream.block().len() as u64;
+                let in_silence = opening.is_empty();
+                let heard = stream.block().iter().skip_while(|&&sample| in_silence && sample == 0.0);
+                opening.extend(heard.flat_map(|sample| sample.to_le_bytes()).take(wanted - opening.len()));
+            }
+        }
+        Ok(Skim { info: measure(stream)?, opening })
+    })
+}
+
+/// Names the file in a failure. A library that panics on a damaged file must not end a run over thousands of others.
+fn guarded<T>(path: &Path, read: impl FnOnce() -> Result<T, Cause>) -> Result<T, Error> {
+    let outcome = catch_unwind(AssertUnwindSafe(read));
+    let outcome = outcome.unwrap_or_else(|_| Err(Cause::malformed("its decoder failed")));
+    outcome.map_err(|cause| Error { path: path.to_owned(), cause })
+}
+
+fn open_stream(source: Source) -> Result<Stream, Cause> {
+    let stream = format::open(source)?;
+    match stream.sample_rate() {
+        rate if SAMPLE_RATES.contains(&rate) => Ok(stream),
+        rate => Err(Cause::SampleRate(rate)),
     }
 }
 
-/// A file whose header has been read.
+/// The length of `stream` and of those that follow it.
+fn measure(mut stream: Stream) -> Result<Info, Cause> {
+    let mut info = Info { sample_rate: stream.sample_rate(), frames: 0 };
+    loop {
+        let own = Info { sample_rate: stream.sample_rate(), frames: stream.measure()? }.within_limit()?;
+        info.frames += resampled_len(own.frames, own.sample_rate, info.sample_rate) as u64;
+        match stream.next_recording()? {
+            Some(next) => stream = open_stream(next)?,
+            None if info.frames == 0 => return Err(Cause::Empty),
+            None => return info.within_limit(),
+        }
+    }
+}
+
+/// `position` is that of the first of `samples` in the recording.
+fn check_samples(samples: &[f32], position: u64) -> Result<(), Cause> {
+    // Without an early exit this loop is vectorised.
+    if samples.iter().fold(true, |usable, sample| usable & (sample.abs() <= LOUDEST_SAMPLE)) {
+        return Ok(());
+    }
+    let not_finite = samples.iter().position(|sample| !sample.is_finite());
+    Err(not_finite.map_or(Cause::TooLoud, |index| Cause::NotFinite(position + index as u64)))
+}
+
+/// Decodes a file block by block, so that its length does not matter.
 pub struct Decoder {
     path: PathBuf,
-    container: Box<dyn FormatReader>,
-    parameters: AudioCodecParameters,
-    /// Made for the first block, since Vorbis's tables take longer than all the rest of a [`skim`].
-    codec: Option<Box<dyn AudioDecoder>>,
-    track: u32,
-    sample_rate: u32,
-    stated_frames: Option<u64>,
-    /// The latest block's channels.
-    planes: Vec<Vec<f32>>,
-    /// Samples decoded so far, in each channel.
-    frames: u64,
-    max_frames: u64,
+    state: DecoderState,
+}
+
+struct DecoderState {
+    stream: Stream,
+    /// The first stream's rate, and the samples that have been given.
+    info: Info,
+    /// It is there while a joined recording has another rate than the first.
+    resampler: Option<Resampler>,
+    /// The latest block, if it came from the resampler.
+    resampled: Option<Vec<f32>>,
 }
 
 impl Decoder {
     /// Opens the file at `path`.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let decoder = File::open(path).map_err(Cause::Io).and_then(|file| Self::new(path, Box::new(file)));
-        decoder.map_err(|cause| Error { path: path.to_owned(), cause })
-    }
-
-    /// For the contents of the file at `path`, already in memory.
-    pub fn from_bytes(path: &Path, bytes: Vec<u8>) -> Result<Self, Error> {
-        Self::new(path, Box::new(Cursor::new(bytes))).map_err(|cause| Error { path: path.to_owned(), cause })
-    }
-
-    fn new(path: &Path, source: Box<dyn MediaSource>) -> Result<Self, Cause> {
-        let stream = MediaSourceStream::new(source, Default::default());
-        let probe = symphonia::default::get_probe();
-        let container = probe.probe(&Default::default(), stream, Default::default(), Default::default())?;
-        let no_audio = || Cause::Format("it has no audio track".into());
-        let track = container.default_track(TrackType::Audio).ok_or_else(no_audio)?;
-        let parameters = track.codec_params.as_ref().and_then(|codec| codec.audio()).ok_or_else(no_audio)?;
-        let sample_rate = parameters.sample_rate.unwrap_or(0);
-        if !SAMPLE_RATES.contains(&sample_rate) {
-            return Err(Cause::SampleRate(sample_rate));
-        }
+        let stream = guarded(path, || open_stream(Source::open(path)?))?;
+        let info = Info { sample_rate: stream.sample_rate(), frames: 0 };
         Ok(Self {
             path: path.to_owned(),
-            parameters: parameters.clone(),
-            codec: None,
-            track: track.id,
-            sample_rate,
-            stated_frames: stated_frames(track, parameters),
-            container,
-            planes: Vec::new(),
-            frames: 0,
-            max_frames: MAX_FRAMES,
+            state: DecoderState { stream, info, resampler: None, resampled: None },
         })
     }
 
-    /// The file's own rate, in hertz.
-    pub fn sample_rate(&self) -> u32 {
-        self.sample_rate
+    /// The file's own rate, and the length of what has been decoded so far.
+    pub fn info(&self) -> Info {
+        self.state.info
     }
 
-    /// Lifts the limit of length, for a caller that does not keep the samples.
-    #[must_use]
-    pub fn unlimited(self) -> Self {
-        Self { max_frames: u64::MAX, ..self }
+    /// The mean of the channels in the next block, at the file's own rate. A block may be empty.
+    pub fn next_block(&mut self) -> Result<Option<&[f32]>, Error> {
+        Ok(guarded(&self.path, || self.state.advance())?.then(|| self.state.block()))
     }
 
-    /// The mean of the channels, at `sample_rate`.
-    pub fn samples(self, sample_rate: u32) -> Result<Vec<f32>, Error> {
-        // A header can claim anything, so only a plausible length is reserved.
-        let mut samples = Vec::with_capacity(self.stated_frames.unwrap_or(0).min(1 << 24) as usize);
-        let info = self.for_each_block(|block| samples.extend_from_slice(block))?;
-        Ok(resample(samples, info.sample_rate, sample_rate))
-    }
-
-    /// Decodes the whole file, giving `sink` the mean of the channels block by block at the file's own rate.
-    pub fn for_each_block(mut self, sink: impl FnMut(&[f32])) -> Result<Info, Error> {
-        match self.decode(sink) {
-            Ok(frames) => Ok(Info { sample_rate: self.sample_rate, frames }),
-            Err(cause) => Err(Error { path: self.path, cause }),
-        }
-    }
-
-    fn decode(&mut self, mut sink: impl FnMut(&[f32])) -> Result<u64, Cause> {
+    /// Gives `sink` every block.
+    pub fn for_each_block(mut self, mut sink: impl FnMut(&[f32])) -> Result<Info, Error> {
         while let Some(block) = self.next_block()? {
             sink(block);
         }
-        // Readers skip a damaged page or frame in silence, which would shift every later event.
-        // Every Ogg stream states its length on its last page, so there a lack of one is damage too.
-        let is_ogg = self.container.format_info().format == FORMAT_ID_OGG;
-        if self.stated_frames.map_or(is_ogg, |stated| self.frames < stated) {
-            return Err(Cause::Truncated(self.frames));
-        }
-        Ok(self.frames)
+        Ok(self.info())
+    }
+}
+
+impl DecoderState {
+    fn block(&self) -> &[f32] {
+        self.resampled.as_deref().unwrap_or_else(|| self.stream.block())
     }
 
-    fn next_packet(&mut self) -> Result<Option<Packet>, Cause> {
-        loop {
-            match self.container.next_packet() {
-                Ok(Some(packet)) if packet.track_id != self.track => {}
-                Err(FormatError::IoError(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                    return Ok(None);
-                }
-                other => return Ok(other?),
+    fn advance(&mut self) -> Result<bool, Cause> {
+        self.resampled = None;
+        if self.stream.advance()? {
+            if let Some(resampler) = &mut self.resampler {
+                resampler.push(self.stream.block(), self.resampled.insert(Vec::new()));
             }
+        } else if let Some(resampler) = self.resampler.take() {
+            resampler.finish(self.resampled.insert(Vec::new()));
+        } else if let Some(next) = self.stream.next_recording()? {
+            self.stream = open_stream(next)?;
+            let rate = self.stream.sample_rate();
+            self.resampler =
+                (rate != self.info.sample_rate).then(|| Resampler::new(rate, self.info.sample_rate));
+        } else {
+            return if self.info.frames > 0 { Ok(false) } else { Err(Cause::Empty) };
         }
+        check_samples(self.block(), self.info.frames)?;
+        self.info.frames += self.block().len() as u64;
+        self.info.within_limit().map(|_| true)
     }
-
-    fn next_block(&mut self) -> Result<Option<&[f32]>, Cause> {
-        let Some(packet) = self.next_packet()? else { return Ok(None) };
-        let codec = match &mut self.codec {
-            Some(codec) => codec,
-            none => none.insert(
-                symphonia::default::get_codecs().make_audio_decoder(&self.parameters, &Default::default())?,
-            ),
-        };
-        codec.decode(&packet)?.copy_to_vecs_planar(&mut self.planes);
-        let block = mix_down(&mut self.planes);
-        // Without an early exit this loop is vectorised.
-        if !block.iter().fold(true, |finite, sample| finite & sample.is_finite()) {
-            let finite = block.iter().take_while(|sample| sample.is_finite()).count();
-            return Err(Cause::NotFinite(self.frames + finite as u64));
-        }
-        self.frames += block.len() as u64;
-        if self.frames > self.max_frames {
-            return Err(Cause::TooLong);
-        }
-        Ok(Some(block))
-    }
-}
-
-/// The length in the header, where that is exact.
-fn stated_frames(track: &Track, parameters: &AudioCodecParameters) -> Option<u64> {
-    // Without a gapless tag, an MP3's length is a guess from its bit rate.
-    let guessed = parameters.codec == CODEC_ID_MP3 && track.delay.is_none();
-    // SoX and arecord, writing WAV to a pipe, put about 2 GiB in place of the size that they cannot know.
-    let channels = parameters.channels.as_ref().map_or(0, |channels| channels.count()) as u64;
-    let frame_bytes = channels * u64::from(parameters.bits_per_coded_sample.unwrap_or(0)) / 8;
-    let placeholder = |frames: u64| (0x7fff_0000..=0x8000_0000).contains(&frames.saturating_mul(frame_bytes));
-    // An Ogg stream that was cut from a longer one keeps that one's clock.
-    let start = u64::try_from(track.start_ts.get()).unwrap_or(0);
-    track.num_frames.filter(|&frames| !guessed && !placeholder(frames))?.checked_sub(start)
-}
-
-/// Leaves the mean of the planes in the first.
-fn mix_down(planes: &mut [Vec<f32>]) -> &[f32] {
-    let count = planes.len() as f32;
-    let Some((mean, others)) = planes.split_first_mut() else { return &[] };
-    if !others.is_empty() {
-        for other in others {
-            mean.iter_mut().zip(other).for_each(|(sum, sample)| *sum += *sample);
-        }
-        mean.iter_mut().for_each(|sum| *sum /= count);
-    }
-    mean
 }

@@ -1,10 +1,17 @@
-//! From audio files to mel magnitudes: [`load`] a recording, then give its windows to a [`MelFrontEnd`].
+//! From audio files to a network's input, and from its output back to a recording's time.
+//!
+//! A [`Windower`] cuts a file into windows while it is decoded, a [`MelFrontEnd`] makes each window's features, and a
+//! [`Stitcher`] joins the windows' scores.
 
 mod decode;
 mod fft;
 mod mel;
 mod resample;
+mod stitch;
+mod windows;
 
-pub use decode::{Cause, Decoder, EXTENSIONS, Error, Info, Skim, load, probe, skim};
+pub use decode::{Cause, Decoder, Error, Info, Skim, load, looks_like_audio, probe, skim};
 pub use mel::MelFrontEnd;
 pub use resample::{Resampler, resample, resampled_len};
+pub use stitch::{StitchedFrames, Stitcher};
+pub use windows::{WindowAudio, Windower, Windowing};

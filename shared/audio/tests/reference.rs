@@ -60,7 +60,9 @@ fn real_files_with_a_piece_cut_out_are_refused() {
         let bytes = fs::read(&path).unwrap();
         let half = bytes.len() / 2;
         for damaged in [bytes[..half].to_vec(), [&bytes[..half], &bytes[half + 600..]].concat()] {
-            let decoded = Decoder::from_bytes(&path, damaged).and_then(|file| file.for_each_block(|_| ()));
+            let file = tempfile::NamedTempFile::new().unwrap();
+            fs::write(&file, damaged).unwrap();
+            let decoded = Decoder::open(file.path()).and_then(|file| file.for_each_block(|_| ()));
             let error = decoded.expect_err(name);
             assert!(matches!(error.cause, Cause::Truncated(_)), "{error}");
         }

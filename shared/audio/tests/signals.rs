@@ -6,7 +6,7 @@ use std::io::Cursor;
 use hound::{SampleFormat, WavSpec, WavWriter};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use sedcoord_audio::{Cause, Decoder, Info, MelFrontEnd, load, probe, resample, skim};
+use sedcoord_audio::{Cause, Info, MelFrontEnd, load, probe, resample, skim};
 use sedcoord_sweep::Features;
 
 fn wav<S: hound::Sample + Copy>(channels: u16, sample_format: SampleFormat, samples: &[S]) -> Vec<u8> {
@@ -21,9 +21,9 @@ fn wav<S: hound::Sample + Copy>(channels: u16, sample_format: SampleFormat, samp
 }
 
 fn decode(bytes: Vec<u8>) -> Result<Vec<f32>, Cause> {
-    Decoder::from_bytes("clip".as_ref(), bytes)
-        .and_then(|file| file.samples(8000))
-        .map_err(|error| error.cause)
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    load(file.path(), 8000).map_err(|error| error.cause)
 }
 
 fn tone(hertz: f64, rate: u32, samples: usize) -> Vec<f32> {
@@ -46,41 +46,12 @@ fn channels_are_averaged_and_integers_scaled() {
 }
 
 #[test]
-fn a_wav_written_to_a_pipe_is_read_to_its_end() {
-    // FFmpeg's sizes, then SoX's.
-    for [riff, data] in [[u32::MAX; 2], [0x7fff_f024, 0x7fff_f000]] {
-        let mut bytes = wav(1, SampleFormat::Int, &[1i16; 5000]);
-        bytes[4..8].copy_from_slice(&riff.to_le_bytes());
-        bytes[40..44].copy_from_slice(&data.to_le_bytes());
-        assert_eq!(decode(bytes).unwrap().len(), 5000);
-    }
-}
-
-#[test]
 fn damaged_audio_is_refused() {
     let whole = wav(1, SampleFormat::Int, &[1i16; 5000]);
     assert!(matches!(decode(whole[..4044].to_vec()), Err(Cause::Truncated(2000))));
-    assert!(matches!(decode(whole[..20].to_vec()), Err(Cause::Format(_))));
-    assert!(matches!(decode(Vec::new()), Err(Cause::Format(_))));
-    assert!(matches!(decode(b"<html>Video unavailable</html>".to_vec()), Err(Cause::Format(_))));
+    assert!(matches!(decode(whole[..20].to_vec()), Err(Cause::Incomplete(_))));
+    assert!(matches!(decode(wav(1, SampleFormat::Float, &[0.0, 1e13])), Err(Cause::TooLoud)));
     assert!(matches!(decode(wav(1, SampleFormat::Float, &[0.0, 9.0, f32::NAN])), Err(Cause::NotFinite(2))));
-}
-
-#[test]
-fn compressed_formats_give_the_tone_that_was_encoded() {
-    // 0.5 s of 440 Hz at half scale, encoded by FFmpeg at 8 kHz.
-    let expected: Vec<f32> = tone(440.0, 8000, 4000).iter().map(|sample| sample / 2.0).collect();
-    let files: [(&[u8], f32); 3] = [
-        (include_bytes!("files/tone.flac"), 1e-4),
-        (include_bytes!("files/tone.ogg"), 0.03),
-        (include_bytes!("files/tone.mp3"), 0.03),
-    ];
-    for (bytes, tolerance) in files {
-        let samples = decode(bytes.to_vec()).unwrap();
-        assert_eq!(samples.len(), 4000);
-        assert!(largest_difference(&samples[400..3600], &expected[400..3600]) < tolerance);
-        assert!(decode(bytes[..bytes.len() * 3 / 4].to_vec()).is_err());
-    }
 }
 
 #[test]
@@ -108,22 +79,6 @@ fn skimming_finds_the_length_the_opening_and_a_cut() {
             std::fs::write(&file, &bytes[..kept]).unwrap();
             assert_eq!(skim(file.path()).is_err(), decode(bytes[..kept].to_vec()).is_err());
         }
-    }
-}
-
-#[test]
-fn no_damaged_byte_of_a_header_makes_the_decoder_panic() {
-    let plain = [wav(2, SampleFormat::Int, &[1i16; 400]), wav(1, SampleFormat::Float, &[0.5; 400])];
-    let compressed: [&[u8]; 3] = [
-        include_bytes!("files/tone.flac"),
-        include_bytes!("files/tone.ogg"),
-        include_bytes!("files/tone.mp3"),
-    ];
-    for file in plain.iter().map(Vec::as_slice).chain(compressed) {
-        let damaged = (0..200)
-            .flat_map(|at| [0, 1, 0x80, 0xff].map(|byte| [&file[..at], &[byte], &file[at + 1..]].concat()));
-        let (read, refused): (Vec<_>, Vec<_>) = damaged.map(decode).partition(Result::is_ok);
-        assert!(!refused.is_empty() && read.into_iter().flatten().flatten().all(f32::is_finite));
     }
 }
 

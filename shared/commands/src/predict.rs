@@ -39,7 +39,7 @@ pub struct Args {
     #[arg(long, value_enum, ignore_case = true)]
     pub postprocess: Option<PostprocessName>,
     /// The share of a window that the next one covers too, in a recording longer than one
-    #[arg(long, default_value_t = 0.5, value_parser = |text: &str| within(text, 0.0..=0.9))]
+    #[arg(long, default_value_t = sedcoord_sweep::Geometry::DEFAULT_OVERLAP, value_parser = |text: &str| within(text, 0.0..=0.9))]
     pub overlap: f64,
     /// The weights of the model's extractor [default: where they were in training]
     #[arg(long, value_name = "FILE")]

@@ -17,9 +17,6 @@ use crate::{Digest, Progress, create_private_dir};
 /// The version is in the name, so that other releases neither read nor disturb it.
 const MEMORY_FOLDER: &str = "inspected-v1";
 
-/// Files are read whole. WAV cannot hold more.
-const MAX_FILE_BYTES: u64 = 4 << 30;
-
 /// What decoding a file showed.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct AudioFacts {
@@ -80,19 +77,18 @@ pub(crate) fn audio_facts(
 
 /// The facts of one file, neither recalled nor remembered.
 pub(crate) fn of_file(path: &Path) -> Result<AudioFacts> {
-    stamp(path).and_then(|_| decode(path))
+    decode(path)
 }
 
 /// A file's length, with no digest, and a `sound` that stands only for the length and the opening.
 pub(crate) fn skim(path: &Path) -> Result<AudioFacts> {
-    stamp(path)?;
     let Skim { info, opening } = sedcoord_audio::skim(path).map_err(undecodable)?;
     let sound = Digest::of(&[&info.frames.to_le_bytes()[..], &opening[..]].concat());
-    facts(path, info, Digest([0; 32]), (!opening.is_empty()).then_some(sound))
+    Ok(facts(info, Digest([0; 32]), (!opening.is_empty()).then_some(sound)))
 }
 
 fn undecodable(error: sedcoord_audio::Error) -> Error {
-    Error::in_file(&error.path, error.cause)
+    Error::in_file(&error.path, error.reason())
 }
 
 fn unreadable(path: &Path) -> impl Fn(std::io::Error) -> Error {
@@ -101,29 +97,21 @@ fn unreadable(path: &Path) -> impl Fn(std::io::Error) -> Error {
 
 fn stamp(path: &Path) -> Result<Stamp> {
     let file = fs::metadata(path).map_err(unreadable(path))?;
-    if file.len() > MAX_FILE_BYTES {
-        return Err(Error::in_file(path, "an audio file may be at most 4 GiB; split it"));
-    }
     Ok((file.len(), [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()]))
 }
 
 fn decode(path: &Path) -> Result<AudioFacts> {
-    let bytes = fs::read(path).map_err(unreadable(path))?;
-    let digest = Digest::of(&bytes);
+    let digest = fs::File::open(path).and_then(Digest::of_reader).map_err(unreadable(path))?;
     let mut samples = blake3::Hasher::new();
     let mut audible = false;
     let listen = |block: &[f32]| {
         audible = audible || block.iter().any(|&sample| sample != 0.0);
         samples.update(bytemuck::cast_slice(block));
     };
-    let info =
-        Decoder::from_bytes(path, bytes).and_then(|file| file.for_each_block(listen)).map_err(undecodable)?;
-    facts(path, info, digest, audible.then(|| Digest(samples.finalize().into())))
+    let info = Decoder::open(path).and_then(|file| file.for_each_block(listen)).map_err(undecodable)?;
+    Ok(facts(info, digest, audible.then(|| Digest(samples.finalize().into()))))
 }
 
-fn facts(path: &Path, info: Info, digest: Digest, sound: Option<Digest>) -> Result<AudioFacts> {
-    if info.frames == 0 {
-        return Err(Error::in_file(path, "the audio holds no samples"));
-    }
-    Ok(AudioFacts { digest, sound, sample_rate: info.sample_rate, frames: info.frames })
+fn facts(info: Info, digest: Digest, sound: Option<Digest>) -> AudioFacts {
+    AudioFacts { digest, sound, sample_rate: info.sample_rate, frames: info.frames }
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
-use sedcoord_sweep::{Features, Settings, Train};
+use sedcoord_sweep::{Settings, Train};
 use serde::Serialize;
 
 use crate::audio_facts::{self, AudioFacts, Learnt};
@@ -62,7 +62,7 @@ pub struct SetReport {
     pub clips: usize,
     /// Those left out because their audio is missing.
     pub missing_clips: usize,
-    /// Examples of `features.clip_seconds`.
+    /// Windows of `features.clip_seconds`. Those of a validation or test set overlap.
     pub windows: usize,
     /// Of all its audio.
     pub hours: f64,
@@ -107,7 +107,7 @@ impl Checker {
             inspection.finish(|path| self.decoded.get(path).unwrap_or_else(|| &self.skimmed[path]).clone());
         let Findings { errors, warnings, .. } = findings;
         Report {
-            sets: sets(&manifest, &settings.features),
+            sets: sets(&manifest, settings),
             classes: manifest.classes,
             missing,
             errors,
@@ -155,7 +155,7 @@ fn learn(
     }));
 }
 
-fn sets(manifest: &Manifest, features: &Features) -> Vec<SetReport> {
+fn sets(manifest: &Manifest, settings: &Settings) -> Vec<SetReport> {
     let report = |name: &str, set: &Set, test: bool| {
         let mut events = vec![0; manifest.classes.len()];
         for clip in &set.recordings {
@@ -163,12 +163,15 @@ fn sets(manifest: &Manifest, features: &Features) -> Vec<SetReport> {
             classes.for_each(|class| events[class] += 1);
         }
         let seconds = || set.recordings.iter().map(|clip| clip.seconds());
+        let is_scored = test || name == "validation";
+        let windowed =
+            if is_scored { set.for_evaluation(settings) } else { set.for_training(&settings.features) };
         SetReport {
             name: name.to_owned(),
             test,
             clips: set.recordings.len(),
             missing_clips: set.missing,
-            windows: set.windows(features).len(),
+            windows: windowed.window_count(),
             hours: seconds().fold(0.0, |sum, seconds| sum + seconds) / 3600.0,
             longest_seconds: seconds().fold(0.0, f64::max),
             sample_rates: set.recordings.iter().map(|clip| clip.sample_rate).collect(),

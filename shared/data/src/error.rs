@@ -42,6 +42,6 @@ impl Error {
 
 impl From<sedcoord_audio::Error> for Error {
     fn from(error: sedcoord_audio::Error) -> Self {
-        Self::input(&error.path, error.cause)
+        Self::input(&error.path, error.reason())
     }
 }

@@ -34,4 +34,4 @@ pub use private::create_private_dir;
 pub use progress::Progress;
 pub use seen::SeenAudio;
 pub use synth::{SynthOptions, synth};
-pub use windows::{FrameScores, Window, window_count};
+pub use windows::{Window, WindowedSet};

@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use sedcoord_audio::EXTENSIONS;
 use sedcoord_tables::{self as tables, clip_id, files_below};
 
 use crate::Result;
+
+const EXTENSIONS: [&str; 6] = ["wav", "wave", "flac", "ogg", "oga", "mp3"];
 
 /// The audio files in and below `folder`, relative to it and sorted. Hidden files, such as the `._name.wav`
 /// that macOS adds to archives, are left out. A broken link is listed, so that it counts as missing.

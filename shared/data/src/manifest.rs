@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use sedcoord_audio::Decoder;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -219,15 +218,5 @@ impl Recording {
     /// The duration that metrics use: the durations table's, or else the audio's.
     pub fn scored_seconds(&self) -> f64 {
         self.stated_seconds.unwrap_or_else(|| self.seconds())
-    }
-
-    /// The whole recording, mono, at `sample_rate`. A file that is gone or has changed is [`Error::Stale`].
-    pub fn load(&self, sample_rate: u32) -> Result<Vec<f32>> {
-        let stale = |cause| Error::Stale { path: self.path.clone(), cause };
-        let bytes = fs::read(&self.path).map_err(|cause| stale(cause.to_string()))?;
-        if Digest::of(&bytes) != self.digest {
-            return Err(stale("its contents have changed".into()));
-        }
-        Ok(Decoder::from_bytes(&self.path, bytes)?.samples(sample_rate)?)
     }
 }

@@ -1,19 +1,12 @@
 //! Recordings as the network sees them: windows of one length, their targets, and their scores joined up.
 
+use std::fs::File;
 use std::ops::Range;
 
-use sedcoord_audio::resampled_len;
-use sedcoord_sweep::{Features, Geometry};
+use sedcoord_audio::{Info, StitchedFrames, Stitcher, Windower, Windowing};
+use sedcoord_sweep::{Features, Geometry, Settings};
 
-use crate::{Recording, Result, Set};
-
-/// A recording may overrun its windows by this part of one, so that a "10 s" clip of 10.005 s is one example.
-const OVERRUN_DIVISOR: usize = 100;
-
-/// How many windows of `window` samples a recording of `samples` makes; at least one.
-pub fn window_count(samples: usize, window: usize) -> usize {
-    samples.saturating_sub(window / OVERRUN_DIVISOR).div_ceil(window).max(1)
-}
+use crate::{Digest, Error, Recording, Result, Set};
 
 /// One example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,13 +17,31 @@ pub struct Window {
     pub start: usize,
 }
 
-/// The scores of a whole recording.
-#[derive(Clone, Debug, PartialEq)]
-pub struct FrameScores {
-    /// In seconds: rising from 0, and one more than there are frames.
-    pub edges: Vec<f64>,
-    /// `[frames][classes]`.
-    pub values: Vec<f32>,
+/// A set, and how its recordings are cut.
+#[derive(Clone, Copy)]
+pub struct WindowedSet<'a> {
+    /// In the set's order.
+    pub recordings: &'a [Recording],
+    /// Where each recording's windows lie.
+    pub windowing: Windowing,
+}
+
+impl WindowedSet<'_> {
+    /// The windows of all the recordings.
+    pub fn window_count(&self) -> usize {
+        self.recordings.iter().map(|recording| self.windowing.starts(recording.info()).len()).sum()
+    }
+
+    /// Splits `values`, of which each window has `per_window`, into those of each recording.
+    ///
+    /// # Panics
+    /// If there are too few.
+    pub fn by_recording<'v>(&self, mut values: &'v [f32], per_window: usize) -> Vec<&'v [f32]> {
+        let windows = self.recordings.iter().map(|recording| self.windowing.starts(recording.info()).len());
+        windows
+            .map(|windows| values.split_off(..windows * per_window).expect("every window has values"))
+            .collect()
+    }
 }
 
 impl Set {
@@ -42,11 +53,14 @@ impl Set {
         windows.collect()
     }
 
-    /// The samples of one window, padded with zeros. It decodes the whole recording.
-    pub fn waveform(&self, window: Window, features: &Features) -> Result<Vec<f32>> {
-        let mut samples = self.recordings[window.recording].load(features.sample_rate)?;
-        samples.resize(window.start + features.samples(), 0.0);
-        Ok(samples.split_off(window.start))
+    /// The set as it is trained on, or tagged: in the order of [`Set::windows`].
+    pub fn for_training(&self, features: &Features) -> WindowedSet<'_> {
+        WindowedSet { recordings: &self.recordings, windowing: Windowing::for_training(features) }
+    }
+
+    /// The set as its events are detected, in windows that overlap.
+    pub fn for_evaluation(&self, settings: &Settings) -> WindowedSet<'_> {
+        WindowedSet { recordings: &self.recordings, windowing: Windowing::for_evaluation(settings) }
     }
 
     /// `[output frames][classes]`: 1 in every frame that an event touches, else 0.
@@ -91,67 +105,60 @@ impl Set {
 }
 
 impl Recording {
-    /// The first sample of each window; there is at least one. Windows follow each other, except that the
-    /// last is moved back to end with the recording, so only a recording shorter than a window is padded.
+    /// Its rate and length.
+    pub fn info(&self) -> Info {
+        Info { sample_rate: self.sample_rate, frames: self.frames }
+    }
+
+    /// The first sample of each of its training examples.
     pub fn window_starts(&self, features: &Features) -> impl ExactSizeIterator<Item = usize> + use<> {
-        self.starts(features.sample_rate, features.samples())
+        Windowing::for_training(features).starts(self.info())
     }
 
-    /// The samples of every window, padded with zeros, at `sample_rate`, which need not be that of `features`.
-    pub fn waveforms(&self, features: &Features, sample_rate: u32) -> Result<Vec<Vec<f32>>> {
-        let samples = self.load(sample_rate)?;
-        let window = |start: usize| {
-            let start = (start as u64 * u64::from(sample_rate) / u64::from(features.sample_rate)) as usize;
-            let padded = samples.iter().skip(start).copied().chain(std::iter::repeat(0.0));
-            padded.take(features.samples_at(sample_rate)).collect()
-        };
-        Ok(self.window_starts(features).map(window).collect())
+    /// Gives `sink` the samples of each window at `sample_rate`, which need not be that of `windowing`. A file that is gone
+    /// or has changed is [`Error::Stale`].
+    pub fn for_each_window<E: From<Error>>(
+        &self,
+        windowing: Windowing,
+        sample_rate: u32,
+        mut sink: impl FnMut(Vec<f32>) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        let stale = |cause| Error::Stale { path: self.path.clone(), cause };
+        let digest =
+            File::open(&self.path).and_then(Digest::of_reader).map_err(|cause| stale(cause.to_string()))?;
+        if digest != self.digest {
+            return Err(stale("its contents have changed".into()).into());
+        }
+        // The manifest decides the windows, even if it was made by a release whose decoder found another length.
+        let windower = Windower::open(&self.path, windowing, &[sample_rate]);
+        let mut windower = windower.map_err(Error::from)?.planned_for(self.info());
+        while let Some(mut window) = windower.next_window().map_err(Error::from)? {
+            sink(window.waveforms.swap_remove(0))?;
+        }
+        Ok(())
     }
 
-    fn starts(&self, sample_rate: u32, window: usize) -> impl ExactSizeIterator<Item = usize> + use<> {
-        let samples = resampled_len(self.frames, self.sample_rate, sample_rate);
-        (0..window_count(samples, window))
-            .map(move |index| (index * window).min(samples.saturating_sub(window)))
+    /// All that [`Recording::for_each_window`] gives.
+    pub fn waveforms(&self, windowing: Windowing, sample_rate: u32) -> Result<Vec<Vec<f32>>> {
+        let mut waveforms = Vec::new();
+        self.for_each_window(windowing, sample_rate, |waveform| {
+            waveforms.push(waveform);
+            Result::Ok(())
+        })?;
+        Ok(waveforms)
     }
 
-    /// Joins the `[windows][output frames][classes]` scores of this recording into one series.
-    ///
-    /// Where two windows overlap, the earlier one counts. Pooling can leave the end of a window without a
-    /// frame; between windows, the last frame is stretched over that gap. With `cut_at_duration` the series
-    /// ends with the audio, and not in the padding of a short clip.
+    /// Joins the `[windows][output frames][classes]` scores of the windows of [`Set::for_evaluation`] into one series.
     ///
     /// # Panics
     /// If `scores` has another size.
-    pub fn stitch(
-        &self,
-        scores: &[f32],
-        geometry: &Geometry,
-        classes: usize,
-        cut_at_duration: bool,
-    ) -> FrameScores {
-        let starts = self.starts(geometry.sample_rate, geometry.samples);
-        let (windows, frames) = (starts.len(), geometry.output_frames);
-        assert_eq!(scores.len(), windows * frames * classes, "the scores are not this recording's");
-        let limit = if cut_at_duration { self.seconds() } else { f64::INFINITY };
-        let mut series = FrameScores { edges: vec![0.0], values: Vec::with_capacity(scores.len()) };
-        let mut rows = scores.chunks(classes);
-        let mut covered = 0.0;
-        for (window, start) in starts.enumerate() {
-            for (frame, row) in (1..=frames).zip(&mut rows) {
-                let stretched = frame == frames && window + 1 < windows;
-                let end = if stretched {
-                    geometry.samples
-                } else {
-                    geometry.samples.min(frame * geometry.frame_samples())
-                };
-                let end = geometry.seconds(start + end).min(limit);
-                if end > covered {
-                    series.edges.push(end);
-                    series.values.extend_from_slice(row);
-                    covered = end;
-                }
-            }
-        }
-        series
+    pub fn stitch(&self, scores: &[f32], settings: &Settings, classes: usize) -> StitchedFrames {
+        let geometry = settings.geometry();
+        let starts = Windowing::for_evaluation(settings).starts(self.info());
+        let per_window = geometry.output_frames * classes;
+        assert_eq!(scores.len(), starts.len() * per_window, "the scores are not this recording's");
+        let mut stitcher = Stitcher::new(geometry, classes);
+        starts.zip(scores.chunks(per_window)).for_each(|(start, scores)| stitcher.add(start, scores));
+        stitcher.finish(self.info(), settings.metrics.cut_at_duration)
     }
 }

@@ -20,6 +20,9 @@ pub struct Geometry {
 }
 
 impl Geometry {
+    /// The share of a window that the next one covers too when a long recording is scored, in a job and by `predict`.
+    pub const DEFAULT_OVERLAP: f64 = 0.5;
+
     /// The time at which a sample starts.
     pub fn seconds(&self, samples: usize) -> f64 {
         samples as f64 / f64::from(self.sample_rate)

@@ -81,6 +81,66 @@ fn one_class_in_long_annotated_recordings_with_no_other_set() {
 }
 
 #[test]
+fn a_jobs_scores_on_long_recordings_are_those_of_its_model_in_use() {
+    let home = Home::empty();
+    // Windows last 1.5 s. These clips fit one, overrun it by under and over 1%, and make several.
+    let sets: [(&str, &[f64]); 3] =
+        [("train", &[30.0]), ("validation", &[11.3]), ("test", &[1.2, 1.51, 1.53, 3.0, 7.77, 26.4])];
+    let mut data = String::new();
+    for (set, lengths) in sets {
+        let mut truth = "filename\tonset\toffset\tevent_label\n".to_owned();
+        for (clip, &seconds) in lengths.iter().enumerate() {
+            let tones = tones(seconds, &[900.0]);
+            record(&home, &format!("{set}/{clip}.wav"), seconds, &tones);
+            truth.extend(
+                tones.iter().map(|(onset, _)| format!("{clip}.wav\t{onset}\t{}\tOwl\n", onset + 0.6)),
+            );
+        }
+        fs::write(home.path(&format!("{set}.tsv")), truth).unwrap();
+        let key = match set {
+            "train" => "strong",
+            "test" => "tests.field",
+            other => other,
+        };
+        data += &format!("{key} = {{ audio = '{set}', labels = '{set}.tsv' }}\n");
+    }
+    let sweep = format!("name = 'owls'\n[data]\n{data}[features]\nsample_rate = 8000{TINY}precision = 'f32'");
+    fs::write(home.path("owls.toml"), sweep.replace("epochs = 3", "epochs = 1")).unwrap();
+    let results = json(&succeeded(home.coord("run owls.toml --json")));
+    let job = &results["jobs"][0];
+
+    for (set, scores) in
+        [("test", &job["tests"]["field"]["student"]), ("validation", &job["validation"]["student"])]
+    {
+        succeeded(
+            home.coord(&format!("predict {} {set} --scores {set}-scores", job["model"].as_str().unwrap())),
+        );
+        let command =
+            format!("score --truth {set}.tsv --audio {set} --scores {set}-scores --median 7 --json");
+        let deployed = json(&succeeded(home.coord(&command)));
+        for metric in ["psds1", "psds2", "segment_f1", "collar_f1"] {
+            assert!((number(&deployed[metric]) - number(&scores[metric])).abs() < 1e-9, "{set}: {metric}");
+        }
+        assert!(number(&scores["psds2"]) > 0.1, "{scores}");
+    }
+    let stored = fs::read(home.path(job["tests"]["field"]["scores"].as_str().unwrap())).unwrap();
+    let stored = sedcoord_outputs::SetScores::from_bytes("scores", stored).unwrap();
+    assert_eq!(stored.clips.len(), 6);
+    for clip in stored.clips {
+        let deployed =
+            crate::predict::rows(&home, &format!("test-scores/{}", clip.name.replace(".wav", ".tsv")));
+        assert_eq!(deployed.len(), clip.values[0].len(), "{}", clip.name);
+        for ((row, edges), &score) in deployed.iter().zip(clip.edges.windows(2)).zip(&clip.values[0]) {
+            assert!(
+                row[..2] == *edges && (row[2] - f64::from(score)).abs() < 1e-5,
+                "{}: {row:?}, {score}",
+                clip.name
+            );
+        }
+    }
+}
+
+#[test]
 fn merged_and_chosen_classes_with_groups_tiny_clips_and_missing_audio() {
     let home = Home::empty();
     let labels = [(500.0, "Hoot, low"), (650.0, "hoot"), (4000.0, "Très aigu"), (1800.0, "Ignored")];

@@ -74,7 +74,7 @@ pub async fn run_until(
 /// Sends logs to standard error. `SEDCOORD_LOG` sets the level, as `RUST_LOG` does elsewhere.
 pub fn init_logging() {
     let filter =
-        EnvFilter::try_from_env("SEDCOORD_LOG").unwrap_or_else(|_| EnvFilter::new("info,symphonia=error"));
+        EnvFilter::try_from_env("SEDCOORD_LOG").unwrap_or_else(|_| EnvFilter::new("info,symphonia=off"));
     let colour = std::io::stderr().is_terminal();
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_ansi(colour);
     // Complaining of a log that cannot be written, as on a full disk, would panic.

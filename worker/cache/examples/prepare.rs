@@ -37,7 +37,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     for pass in ["first", "again"] {
         let manifest = timed(&format!("inspect, {pass}"), clips, || inspect(&settings, &cache, |_, _| ()))?;
         let mut sets = manifest.training_sets().into_iter().chain(manifest.tests.values());
-        let open = |set| Mels::open(&cache, set, features, threads, |_, _| ()).map(drop);
+        let open = |set: &sedcoord_data::Set| {
+            Mels::open(&cache, set.for_training(features), features, threads, |_, _| ()).map(drop)
+        };
         timed(&format!("features, {pass}"), clips, || sets.try_for_each(open))?;
     }
 

@@ -12,23 +12,22 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use rustix::fs::{Advice, fadvise};
-use sedcoord_data::{Error, Progress, Result, Set};
+use sedcoord_data::{Error, Progress, Recording, Result, WindowedSet};
 use sedcoord_sweep::Features;
 use serde_json::Value;
 
 use crate::collection::{Collection, EMBEDDINGS};
-use crate::shard::{IfBusy, Shard, Writer, places};
+use crate::shard::{IfBusy, MAX_WINDOWS, Shard, Writer, places};
 
 /// What the cache has of some sets' embeddings, and what it lacks.
 pub struct Survey<'a> {
     collection: Collection,
-    features: &'a Features,
     sets: Vec<Vec<Shard<'a>>>,
     /// Each as a set and a shard of it.
     lacking: Vec<(usize, usize)>,
 }
 
-/// The embeddings of a set: a row for each of [`Set::windows`], in that order.
+/// The embeddings of a set: a row for each window, recording by recording.
 pub struct Embeddings {
     shards: Vec<PathBuf>,
     rows: Vec<(usize, usize)>,
@@ -42,8 +41,8 @@ impl<'a> Survey<'a> {
     /// `progress` gets the windows looked at and their total.
     pub fn take(
         dir: &Path,
-        sets: &[&'a Set],
-        features: &'a Features,
+        sets: &[WindowedSet<'a>],
+        features: &Features,
         mut settings: Value,
         row_bytes: usize,
         progress: impl FnMut(u64, u64) + Send,
@@ -52,8 +51,7 @@ impl<'a> Survey<'a> {
         settings["window_samples"] = features.samples().into();
         settings["window_rate"] = features.sample_rate.into();
         let collection = Collection::open(dir, EMBEDDINGS, &settings, row_bytes)?;
-        let sets: Vec<_> =
-            sets.iter().map(|set| Shard::plan(&collection, &set.recordings, features)).collect();
+        let sets: Vec<_> = sets.iter().map(|&set| Shard::plan(&collection, set)).collect();
         collection.check_room(sets.iter().flatten())?;
 
         let progress = Progress::new(sets.iter().flatten().map(|shard| shard.windows).sum(), progress);
@@ -66,7 +64,7 @@ impl<'a> Survey<'a> {
             shard.cached(&progress).ok_or_else(|| progress.advance(shard.windows)).is_err()
         };
         let lacking = Vec::from_iter(all).into_par_iter().filter(is_lacking).collect();
-        Ok(Self { collection, features, sets, lacking })
+        Ok(Self { collection, sets, lacking })
     }
 
     /// The windows that have yet to be embedded.
@@ -90,12 +88,10 @@ impl<'a> Survey<'a> {
             let mut passed_over = Vec::new();
             for &(set, index) in &self.lacking {
                 let shard = &self.sets[set][index];
-                let fill = |writer: &mut Writer| -> std::result::Result<(), E> {
-                    let recordings = shard.recordings.par_iter();
-                    let decoded = recordings.map(|recording| recording.waveforms(self.features, sample_rate));
-                    let waveforms =
-                        Vec::from_iter(decoded.collect::<Result<Vec<_>>>()?.into_iter().flatten());
-                    waveforms.chunks(batch_rows).try_for_each(|batch| Ok(writer.push(&embed(batch)?)?))
+                let fill = |writer: &mut Writer| {
+                    for_each_batch(shard, sample_rate, batch_rows, |batch| {
+                        Ok::<_, E>(writer.push(&embed(batch)?)?)
+                    })
                 };
                 if shard.make(if_busy, &progress, fill)?.is_none() {
                     passed_over.push((set, index));
@@ -120,6 +116,28 @@ impl<'a> Survey<'a> {
         };
         self.sets.into_iter().map(of_set).collect()
     }
+}
+
+/// Gives `sink` the waveforms of a shard. Its clips are decoded in parallel, but a long recording as a stream, since its
+/// windows need not fit in memory. Such a recording is always the last of its shard.
+fn for_each_batch<E: From<Error>>(
+    shard: &Shard,
+    sample_rate: u32,
+    batch_rows: usize,
+    mut sink: impl FnMut(&[Vec<f32>]) -> std::result::Result<(), E>,
+) -> std::result::Result<(), E> {
+    let is_short = |recording: &Recording| shard.windowing.starts(recording.info()).len() < MAX_WINDOWS;
+    let (short, long) = shard.recordings.split_at(shard.recordings.partition_point(is_short));
+    let decoded = short.par_iter().map(|recording| recording.waveforms(shard.windowing, sample_rate));
+    let mut batch = Vec::new();
+    let mut push = |waveform| {
+        batch.push(waveform);
+        if batch.len() == batch_rows { sink(&std::mem::take(&mut batch)) } else { Ok(()) }
+    };
+    decoded.collect::<Result<Vec<_>>>()?.into_iter().flatten().try_for_each(&mut push)?;
+    long.iter()
+        .try_for_each(|recording| recording.for_each_window(shard.windowing, sample_rate, &mut push))?;
+    if batch.is_empty() { Ok(()) } else { sink(&batch) }
 }
 
 impl Embeddings {

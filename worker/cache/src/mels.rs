@@ -5,14 +5,14 @@ use std::path::Path;
 use memmap2::Mmap;
 use rayon::prelude::*;
 use sedcoord_audio::MelFrontEnd;
-use sedcoord_data::{Error, Progress, Result, Set};
+use sedcoord_data::{Error, Progress, Result, WindowedSet};
 use sedcoord_sweep::Features;
 use serde_json::json;
 
 use crate::collection::{Collection, MELS};
 use crate::shard::{IfBusy, Shard, Writer, places};
 
-/// The linear mel magnitudes of a set: a row for each of [`Set::windows`], in that order.
+/// The linear mel magnitudes of a set: a row for each window, recording by recording.
 pub struct Mels {
     shards: Vec<Mmap>,
     rows: Vec<(usize, usize)>,
@@ -24,14 +24,14 @@ impl Mels {
     /// made first, on `threads` threads. `progress` gets the windows done and their total.
     pub fn open(
         dir: &Path,
-        set: &Set,
+        set: WindowedSet,
         features: &Features,
         threads: usize,
         progress: impl FnMut(u64, u64) + Send,
     ) -> Result<Self> {
         let row_bytes = features.frames() * features.n_mels * size_of::<f32>();
         let collection = Collection::open(dir, MELS, &json!(features), row_bytes)?;
-        let shards = Shard::plan(&collection, &set.recordings, features);
+        let shards = Shard::plan(&collection, set);
         collection.check_room(shards.iter())?;
         let rows = places(&shards);
         let progress = Progress::new(rows.len(), progress);
@@ -78,11 +78,10 @@ fn fill(writer: &mut Writer, shard: &Shard, features: &Features) -> Result<()> {
     let mut front_end = MelFrontEnd::new(features);
     let mut row = vec![0.0; front_end.output_len()];
     for recording in shard.recordings {
-        let samples = recording.load(features.sample_rate)?;
-        for start in recording.window_starts(features) {
-            front_end.compute(&samples[start..samples.len().min(start + features.samples())], &mut row);
-            writer.push(bytemuck::cast_slice(&row))?;
-        }
+        recording.for_each_window(shard.windowing, features.sample_rate, |waveform| {
+            front_end.compute(&waveform, &mut row);
+            writer.push(bytemuck::cast_slice(&row))
+        })?;
     }
     Ok(())
 }

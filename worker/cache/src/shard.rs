@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use memmap2::Mmap;
-use sedcoord_data::{Digest, Error, Progress, Recording, Result, create_private_dir};
-use sedcoord_sweep::Features;
+use sedcoord_audio::Windowing;
+use sedcoord_data::{Digest, Error, Progress, Recording, Result, WindowedSet, create_private_dir};
 use serde_json::json;
 
 use crate::collection::{Collection, create_private};
@@ -17,13 +17,14 @@ use crate::collection::{Collection, create_private};
 const MEAN_RECORDINGS: u8 = 16;
 
 /// A shard also ends once it has this many windows.
-const MAX_WINDOWS: usize = 128;
+pub(crate) const MAX_WINDOWS: usize = 128;
 
 const LOCK_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(crate) struct Shard<'a> {
     pub windows: usize,
     pub recordings: &'a [Recording],
+    pub windowing: Windowing,
     pub path: PathBuf,
     row_bytes: usize,
     key: Digest,
@@ -48,21 +49,33 @@ pub(crate) struct Writer<'a, 'report> {
 }
 
 impl<'a> Shard<'a> {
-    /// The shards that hold `recordings`, in order.
-    pub fn plan(collection: &Collection, recordings: &'a [Recording], features: &Features) -> Vec<Self> {
+    /// The shards that hold `set`, in order.
+    pub fn plan(collection: &Collection, set: WindowedSet<'a>) -> Vec<Self> {
+        let WindowedSet { recordings, windowing } = set;
         let mut shards = Vec::new();
         let (mut first, mut windows) = (0, 0);
         for (last, recording) in recordings.iter().enumerate() {
-            windows += recording.window_starts(features).len();
+            windows += windowing.starts(recording.info()).len();
             if recording.digest.0[0].is_multiple_of(MEAN_RECORDINGS)
                 || windows >= MAX_WINDOWS
                 || last + 1 == recordings.len()
             {
                 let recordings = &recordings[first..=last];
-                let digests: Vec<Digest> = recordings.iter().map(|recording| recording.digest).collect();
-                let key = Digest::of(json!([collection.digest, digests]).to_string().as_bytes());
+                // A clip that fits one window has the same rows for training and for evaluation, so they share its shard.
+                let contents = |recording: &Recording| {
+                    (recording.digest, Vec::from_iter(windowing.starts(recording.info())))
+                };
+                let contents = Vec::from_iter(recordings.iter().map(contents));
+                let key = Digest::of(json!([collection.digest, contents]).to_string().as_bytes());
                 let path = collection.folder.join(format!("{:02x}/{key}", key.0[0]));
-                shards.push(Self { windows, recordings, path, row_bytes: collection.row_bytes, key });
+                shards.push(Self {
+                    windows,
+                    recordings,
+                    windowing,
+                    path,
+                    row_bytes: collection.row_bytes,
+                    key,
+                });
                 (first, windows) = (last + 1, 0);
             }
         }

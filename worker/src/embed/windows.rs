@@ -1,18 +1,22 @@
-//! Cuts an audio file into windows while it is decoded, so that its length does not matter.
+//! The windows of an audio file, which are counted before it is decoded so that the output can be laid out.
 
 use std::path::Path;
 
 use anyhow::ensure;
-use sedcoord_audio::{Decoder, Info};
+use sedcoord_audio::{Info, Windower, Windowing};
 
 use crate::failure::BadInput;
 
 /// The length of the clips that both networks were trained on.
 pub const WINDOW_SECONDS: usize = 10;
 
+/// A header may be this far out without any effect on the windows that matters.
+const LENGTH_TOLERANCE_SECONDS: f64 = 0.1;
+
 pub struct Recording<'a> {
     path: &'a Path,
     info: Info,
+    windowing: Windowing,
 }
 
 fn bad_audio(error: sedcoord_audio::Error) -> BadInput {
@@ -20,64 +24,36 @@ fn bad_audio(error: sedcoord_audio::Error) -> BadInput {
 }
 
 impl Recording<'_> {
-    pub fn probe(path: &Path) -> Result<Recording<'_>, BadInput> {
-        Ok(Recording { path, info: sedcoord_audio::probe(path).map_err(bad_audio)? })
-    }
-
-    fn window_len(&self) -> usize {
-        WINDOW_SECONDS * self.info.sample_rate as usize
+    /// Its windows will be at `sample_rate`.
+    pub fn probe(path: &Path, sample_rate: u32) -> Result<Recording<'_>, BadInput> {
+        let windowing = Windowing::consecutive(sample_rate, WINDOW_SECONDS as f64);
+        Ok(Recording { path, info: sedcoord_audio::probe(path).map_err(bad_audio)?, windowing })
     }
 
     /// Each window's first sample. The last window ends with the file, so it may overlap the one before.
     pub fn starts(&self) -> impl ExactSizeIterator<Item = usize> + use<> {
-        let (len, window) = (self.info.frames as usize, self.window_len());
-        (0..sedcoord_data::window_count(len, window))
-            .map(move |index| (index * window).min(len.saturating_sub(window)))
+        self.windowing.starts(self.info)
     }
 
     pub fn start_seconds(&self) -> impl Iterator<Item = f64> {
-        self.starts().map(|start| start as f64 / f64::from(self.info.sample_rate))
+        self.starts().map(|start| start as f64 / f64::from(self.windowing.sample_rate()))
     }
 
     pub fn is_long(&self) -> bool {
         self.starts().len() > 1
     }
 
-    /// Gives `sink` every window at `sample_rate`. A short file is padded with zeros.
-    pub fn for_each_window(
-        &self,
-        sample_rate: u32,
-        mut sink: impl FnMut(Vec<f32>) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
-        let mut give = |samples: &[f32]| {
-            let mut window = sedcoord_audio::resample(samples.to_vec(), self.info.sample_rate, sample_rate);
-            window.resize(WINDOW_SECONDS * sample_rate as usize, 0.0);
-            sink(window)
-        };
-        let (mut starts, window) = (self.starts().peekable(), self.window_len());
-        // The samples from `held_from` on. Those before the latest window are dropped.
-        let (mut held, mut held_from, mut outcome) = (Vec::new(), 0, Ok(()));
-        let decoded = Decoder::open(self.path).map_err(bad_audio)?.for_each_block(|block| {
-            if outcome.is_ok() && starts.peek().is_some() {
-                held.extend_from_slice(block);
-            }
-            while outcome.is_ok()
-                && let Some(start) = starts.next_if(|start| start + window <= held_from + held.len())
-            {
-                held.drain(..start - held_from);
-                held_from = start;
-                outcome = give(&held[..window]);
-            }
-        });
-        outcome?;
-        decoded.map_err(bad_audio)?;
-        if starts.len() == 0 {
-            return Ok(());
+    /// Gives `sink` every window. A short file is padded with zeros.
+    pub fn for_each_window(&self, mut sink: impl FnMut(&[f32]) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        let windower = Windower::open(self.path, self.windowing, &[self.windowing.sample_rate()]);
+        let mut windower = windower.map_err(bad_audio)?.planned_for(self.info);
+        while let Some(window) = windower.next_window().map_err(bad_audio)? {
+            sink(&window.waveforms[0])?;
         }
         ensure!(
-            !self.is_long(),
-            BadInput(format!("{}: it is shorter than its header says", self.path.display()))
+            (windower.info().seconds() - self.info.seconds()).abs() <= LENGTH_TOLERANCE_SECONDS,
+            BadInput(format!("{}: its length is not the one that its header gave", self.path.display()))
         );
-        give(&held)
+        Ok(())
     }
 }

@@ -111,10 +111,9 @@ impl Ensemble {
         let mut windows = sums.chunks(per_window);
         let mean = |sum: &f32| sum / self.members.len() as f32;
         let scored = pieces.into_iter().map(|piece| match piece {
-            Piece::Window { first_frame, .. } => Piece::Window {
-                first_frame,
-                content: windows.next().into_iter().flatten().map(mean).collect(),
-            },
+            Piece::Window { start, .. } => {
+                Piece::Window { start, content: windows.next().into_iter().flatten().map(mean).collect() }
+            }
             Piece::End(ending) => Piece::End(ending),
         });
         Ok(scored.collect())

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Context as _;
 use sedcoord_cache::{Embeddings, Mels, Survey};
-use sedcoord_data::{Error, ExtractorFacts, Manifest, Set};
+use sedcoord_data::{Error, ExtractorFacts, Manifest, WindowedSet};
 use sedcoord_model::{RowSource, Rows};
 use sedcoord_proto::Phase;
 use tch::{Device, Kind};
@@ -51,7 +51,7 @@ impl RowSource for Pooled<'_> {
 
 impl Context {
     /// The features and embeddings of each of `sets`, made now if the cache lacks them.
-    pub(super) fn cached(&self, manifest: &Manifest, sets: &[&Set]) -> anyhow::Result<Vec<Cached>> {
+    pub(super) fn cached(&self, manifest: &Manifest, sets: &[WindowedSet]) -> anyhow::Result<Vec<Cached>> {
         let mels = self.mels(sets)?;
         let embeddings =
             manifest.extractor.as_ref().map(|facts| self.embeddings(manifest, facts, sets)).transpose()?;
@@ -85,11 +85,11 @@ impl Context {
         }
     }
 
-    fn mels(&self, sets: &[&Set]) -> anyhow::Result<Vec<Mels>> {
+    fn mels(&self, sets: &[WindowedSet]) -> anyhow::Result<Vec<Mels>> {
         let (features, cache) = (&self.settings.features, Path::new(&self.order.cache_dir));
-        let total = sets.iter().map(|set| set.windows(features).len() as u64).sum();
+        let total = sets.iter().map(|set| set.window_count() as u64).sum();
         let (mut progress, mut before) = (link::enter(Phase::Features), 0);
-        let open = |set: &&Set| {
+        let open = |&set: &WindowedSet| {
             let progress = |done, _| progress(before + done, total);
             let mels = Mels::open(cache, set, features, self.order.threads as usize, progress)?;
             before += mels.len() as u64;
@@ -102,7 +102,7 @@ impl Context {
         &self,
         manifest: &Manifest,
         facts: &ExtractorFacts,
-        sets: &[&Set],
+        sets: &[WindowedSet],
     ) -> anyhow::Result<Vec<(Embeddings, [usize; 2])>> {
         let (settings, cache) = (&self.settings, Path::new(&self.order.cache_dir));
         let shape = self.sizes(manifest).embedding.context("the settings name no embedding")?;

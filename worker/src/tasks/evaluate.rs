@@ -19,7 +19,7 @@ pub fn run(context: &Context, test_set: &str) -> anyhow::Result<EvaluateResult> 
         manifest.tests.get(test_set).with_context(|| format!("the manifest has no test set {test_set}"))?;
     let engine = Engine::new(settings, context.sizes(&manifest), context.device);
     let model = Model::load(&context.input(artifact::MODEL), &engine.network, context.device)?;
-    let cached = context.cached(&manifest, &[set])?;
+    let cached = context.cached(&manifest, &[set.for_evaluation(settings)])?;
     let inputs = context.on_device(&cached);
 
     let mut progress = link::enter(Phase::Infer);
@@ -50,7 +50,7 @@ fn save_scores(
 ) -> anyhow::Result<()> {
     let [student, teacher] = outputs
         .each_ref()
-        .map(|output| scoring::stitch(&set.recordings, &context.settings, classes.len(), &output.strong));
+        .map(|output| scoring::stitch(set, &context.settings, classes.len(), &output.strong));
     let clips =
         set.recordings.iter().zip(student).zip(teacher).map(|((recording, student), teacher)| ClipScores {
             name: recording.name.clone(),

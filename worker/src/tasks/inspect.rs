@@ -31,7 +31,7 @@ pub fn run(context: &Context) -> anyhow::Result<InspectResult> {
         digest: manifest.test_digest(set).to_string(),
         clips: set.recordings.len() as u64,
         missing_clips: set.missing as u64,
-        windows: set.windows(&settings.features).len() as u64,
+        windows: set.for_evaluation(settings).window_count() as u64,
         labelled: set.labelled,
     };
     Ok(InspectResult {

@@ -21,7 +21,7 @@ impl Audio {
             by_base.entry(base(&loose_id(&file)).to_owned()).or_default().push(file);
         }
         if by_base.is_empty() {
-            return Err(Error::input(folder, "holds no WAV, FLAC, Ogg Vorbis or MP3 file"));
+            return Err(Error::input(folder, "holds no audio files"));
         }
         Ok(Self { by_base })
     }

@@ -15,8 +15,8 @@ fn each_sets_clips_hours_and_events_are_counted() {
         ("weak", 9, 0, 18),
         ("unlabeled", 4, 0, 8),
         ("weak_validation", 1, 0, 2),
-        ("validation", 4, 0, 8),
-        ("dev_test", 4, 1, 8),
+        ("validation", 4, 0, 12),
+        ("dev_test", 4, 1, 12),
     ];
     assert_eq!(Vec::from_iter(sizes), expected);
     assert_eq!(report.sets[0].hours, 12.0 / 3600.0);

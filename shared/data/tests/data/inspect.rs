@@ -202,8 +202,8 @@ fn audio_that_changes_after_inspection_is_stale() {
     let lab = Lab::new();
     let recordings = lab.inspect("").unwrap().strong.recordings;
     fs::rename(&recordings[0].path, &recordings[1].path).unwrap();
-    assert!(
-        recordings[..2].iter().all(|recording| matches!(recording.load(16_000), Err(Error::Stale { .. })))
-    );
-    assert_eq!(recordings[2].load(8000).unwrap().len(), 8000);
+    let windowing = sedcoord_audio::Windowing::consecutive(8000, 1.0);
+    let decoded =
+        Vec::from_iter(recordings[..3].iter().map(|recording| recording.waveforms(windowing, 8000)));
+    assert!(matches!(decoded[..], [Err(Error::Stale { .. }), Err(Error::Stale { .. }), Ok(_)]));
 }

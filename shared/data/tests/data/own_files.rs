@@ -50,10 +50,10 @@ fn every_event_of_a_long_recording_is_a_target_and_a_tiny_clip_has_one_frame() {
     let (manifest, settings) = (lab.inspect_own(OWN).unwrap(), lab.settings(OWN));
     let (set, geometry) = (&manifest.strong, settings.geometry());
     let series = |recording: usize| {
-        let windows =
-            set.windows(&settings.features).into_iter().filter(|window| window.recording == recording);
+        let starts = set.for_evaluation(&settings).windowing.starts(set.recordings[recording].info());
+        let windows = starts.map(|start| sedcoord_data::Window { recording, start });
         let targets = Vec::from_iter(windows.flat_map(|window| set.strong_targets(window, &geometry, 3)));
-        set.recordings[recording].stitch(&targets, &geometry, 3, true)
+        set.recordings[recording].stitch(&targets, &settings, 3)
     };
     let long = series(0);
     let is_on =

@@ -65,8 +65,8 @@ fn every_real_file_gives_windows_as_a_member_of_a_set() {
     let (set, features) = (&manifest.tests["real"], Settings::default().features);
     // Only the file of 15 s needs a second window.
     assert_eq!((set.recordings.len(), set.windows(&features).len()), (23, 24));
-    for window in set.windows(&features) {
-        let samples = set.waveform(window, &features).unwrap();
+    let windowing = set.for_training(&features).windowing;
+    for samples in set.recordings.iter().flat_map(|clip| clip.waveforms(windowing, 16_000).unwrap()) {
         assert!(samples.len() == 160_000 && samples.iter().all(|sample| sample.is_finite()));
     }
 }

@@ -75,12 +75,11 @@ fn options_beyond_the_limits_are_refused() {
 #[test]
 fn labels_say_where_the_sound_is() {
     let dir = tempfile::tempdir().unwrap();
-    let (settings, manifest) =
-        generate(dir.path(), &SynthOptions { strong: 24, clip_seconds: 10.0, ..small() });
+    let (_, manifest) = generate(dir.path(), &SynthOptions { strong: 24, clip_seconds: 10.0, ..small() });
     let set = &manifest.strong;
     assert_eq!(set.recordings.iter().filter(|clip| clip.events.is_empty()).count(), 2);
-    for (window, clip) in set.windows(&settings.features).into_iter().zip(&set.recordings) {
-        let mut waveform = set.waveform(window, &settings.features).unwrap();
+    for clip in &set.recordings {
+        let mut waveform = sedcoord_audio::load(&clip.path, 16_000).unwrap();
         let span = |onset: f64, offset: f64| {
             (onset * 16_000.0).round() as usize..(offset * 16_000.0).round() as usize
         };
@@ -102,7 +101,7 @@ fn spectra(set: &Set, settings: &Settings) -> Vec<(usize, Vec<f32>)> {
     let mut front_end = MelFrontEnd::new(&settings.features);
     let mut mels = vec![0.0; front_end.output_len()];
     let spectrum = |clip: &sedcoord_data::Recording| {
-        front_end.compute(&clip.load(16_000).unwrap(), &mut mels);
+        front_end.compute(&sedcoord_audio::load(&clip.path, 16_000).unwrap(), &mut mels);
         let levels = (0..128).map(|band| mels[band..].iter().step_by(128).sum::<f32>());
         let changes = (0..128).map(|band| {
             mels[band..].iter().zip(&mels[band + 4 * 128..]).step_by(128).map(|(a, b)| (a - b).abs()).sum()

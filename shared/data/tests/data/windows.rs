@@ -2,6 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use sedcoord_audio::Windowing;
 use sedcoord_data::{Digest, Event, Recording, Set};
 use sedcoord_sweep::{Features, Settings};
 
@@ -53,7 +54,11 @@ fn targets_cover_the_frames_that_an_event_touches_in_each_window() {
 fn a_short_clips_scores_end_with_it_unless_the_padding_is_wanted() {
     let geometry = Settings::default().geometry();
     let scores = Vec::from_iter((0..156u8).map(f32::from));
-    let stitch = |frames, cut| recording(frames, 16_000, Vec::new()).stitch(&scores, &geometry, 1, cut);
+    let stitch = |frames, cut| {
+        let mut settings = Settings::default();
+        settings.metrics.cut_at_duration = cut;
+        recording(frames, 16_000, Vec::new()).stitch(&scores, &settings, 1)
+    };
     assert_eq!(stitch(1600, true).edges, [0.0, 0.064, 0.1]);
     assert_eq!(stitch(1600, true).values, [0.0, 1.0]);
     assert_eq!(stitch(16, true).edges, [0.0, 0.001]);
@@ -72,8 +77,8 @@ proptest! {
         let (geometry, clip) = (settings.geometry(), recording(frames, 44_100, Vec::new()));
         // Each frame's score is the time at which it starts.
         let times = |start| (0..geometry.output_frames).map(move |frame| geometry.seconds(start + frame * geometry.frame_samples()) as f32);
-        let scores: Vec<f32> = clip.window_starts(&settings.features).flat_map(times).collect();
-        let series = clip.stitch(&scores, &geometry, 1, true);
+        let scores: Vec<f32> = Windowing::for_evaluation(&settings).starts(clip.info()).flat_map(times).collect();
+        let series = clip.stitch(&scores, &settings, 1);
 
         let frame = geometry.seconds(geometry.frame_samples());
         prop_assert_eq!(series.edges.len(), series.values.len() + 1);

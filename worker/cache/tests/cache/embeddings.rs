@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use sedcoord_audio::Windowing;
 use sedcoord_cache::{Embeddings, Survey, list};
 use sedcoord_data::{Digest, Error, Result};
 use serde_json::json;
@@ -22,7 +23,7 @@ impl Lab {
     fn survey(&self, weights: &str, row_bytes: usize) -> Result<Survey<'_>> {
         Survey::take(
             &self.cache(),
-            &[&self.set],
+            &[self.set.for_training(&self.features)],
             &self.features,
             json!({"weights": weights}),
             row_bytes,
@@ -53,7 +54,7 @@ impl Lab {
             let mut row = [0; 32];
             embeddings.announce(index);
             embeddings.read(index, &mut row).unwrap();
-            assert_eq!(row, embedding(&self.set.waveform(window, &self.features).unwrap()));
+            assert_eq!(row, embedding(&self.waveform(window)));
         }
         (embeddings, embedded.into_inner())
     }
@@ -70,10 +71,20 @@ fn windows_are_embedded_once_for_each_extractor_and_clip_length() {
 }
 
 #[test]
+fn a_recording_with_more_windows_than_a_shard_is_embedded_in_order() {
+    let mut lab = Lab::new();
+    lab.set.recordings.truncate(2);
+    lab.set.recordings[0].frames = 400;
+    lab.features.clip_seconds = 0.005;
+    assert_eq!(lab.embed("a").1, 5 + 200);
+}
+
+#[test]
 fn an_extractor_with_another_rate_hears_the_same_stretch_of_audio() {
     let lab = Lab::new();
     for recording in &lab.set.recordings[..4] {
-        let [usual, doubled] = [RATE, 2 * RATE].map(|rate| recording.waveforms(&lab.features, rate).unwrap());
+        let [usual, doubled] = [RATE, 2 * RATE]
+            .map(|rate| recording.waveforms(Windowing::for_training(&lab.features), rate).unwrap());
         assert_eq!((usual.len(), doubled.len(), doubled[1].len()), (2, 2, 2 * usual[1].len()));
         let error: f32 =
             usual[1].iter().zip(doubled[1].iter().step_by(2)).map(|(a, b)| (a - b).powi(2)).sum();

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use sedcoord_data::{Set, SynthOptions, inspect, synth};
+use sedcoord_data::{Set, SynthOptions, Window, inspect, synth};
 use sedcoord_sweep::{Features, Settings};
 use walkdir::WalkDir;
 
@@ -40,6 +40,14 @@ impl Lab {
             set,
             features: Features { n_fft: 256, n_mels: 8, clip_seconds: 0.7, ..Features::default() },
         }
+    }
+
+    /// A window's samples, cut from the whole recording.
+    fn waveform(&self, window: Window) -> Vec<f32> {
+        let path = &self.set.recordings[window.recording].path;
+        let mut samples = sedcoord_audio::load(path, self.features.sample_rate).unwrap();
+        samples.resize(window.start + self.features.samples(), 0.0);
+        samples.split_off(window.start)
     }
 
     fn cache(&self) -> PathBuf {

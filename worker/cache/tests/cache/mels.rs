@@ -13,9 +13,13 @@ use crate::Lab;
 impl Lab {
     fn open(&self) -> Result<Mels> {
         let mut reports = Vec::new();
-        let mels = Mels::open(&self.cache(), &self.set, &self.features, 2, |done, total| {
-            reports.push((done, total))
-        })?;
+        let mels = Mels::open(
+            &self.cache(),
+            self.set.for_training(&self.features),
+            &self.features,
+            2,
+            |done, total| reports.push((done, total)),
+        )?;
         assert!(reports.is_sorted() && reports.last() == Some(&(mels.len() as u64, mels.len() as u64)));
         Ok(mels)
     }
@@ -26,10 +30,30 @@ impl Lab {
         let mut front_end = MelFrontEnd::new(&self.features);
         let mut expected = vec![0.0; front_end.output_len()];
         for (row, window) in windows.into_iter().enumerate() {
-            front_end.compute(&self.set.waveform(window, &self.features).unwrap(), &mut expected);
+            front_end.compute(&self.waveform(window), &mut expected);
             assert_eq!(mels.row(row), expected);
         }
     }
+}
+
+#[test]
+fn a_set_that_is_cut_another_way_gets_its_own_rows() {
+    let lab = Lab::new();
+    let examples = lab.open().unwrap();
+    let settings = sedcoord_sweep::Settings { features: lab.features.clone(), ..Default::default() };
+    let set = lab.set.for_evaluation(&settings);
+    let scored = Mels::open(&lab.cache(), set, &lab.features, 2, |_, _| ()).unwrap();
+    // There are as many windows, but the last of each clip starts on a frame's edge.
+    assert_eq!((scored.len(), scored.row(0)), (examples.len(), examples.row(0)));
+    assert_ne!(scored.row(1), examples.row(1));
+}
+
+#[test]
+fn a_manifest_whose_lengths_came_from_another_decoder_still_gives_its_windows() {
+    let mut lab = Lab::new();
+    lab.set.recordings[0].frames /= 3;
+    lab.set.recordings[1].frames *= 3;
+    lab.assert_right(&lab.open().unwrap());
 }
 
 #[test]

@@ -23,7 +23,7 @@ pub fn run(context: &Context, manifest: &Manifest) -> anyhow::Result<TrainResult
         ..TrainResult::default()
     };
     if !result.unvalidated {
-        let cached = context.cached(manifest, &[&manifest.weak_validation, &manifest.validation])?;
+        let cached = context.cached(manifest, &Validation::sets(settings, manifest))?;
         let inputs = [0, 1].map(|set| context.on_device(&cached[set..=set]));
         let validation = Validation::new(engine, settings, manifest, inputs)?;
         let (mut progress, mut batches) = (link::enter(Phase::Validate), 0);

@@ -37,7 +37,10 @@ pub fn run(context: &Context, seed: u64) -> anyhow::Result<Option<TrainResult>> 
     // Ranks that share a cache share the making of it, by its locks.
     let (mut engine, cached) = ranks.prepare_together(&context.order, || {
         let engine = Engine::new(settings, context.sizes(&manifest), context.device);
-        Ok((engine, context.cached(&manifest, &manifest.training_sets())?))
+        let pools = [&manifest.strong, &manifest.weak, &manifest.unlabeled]
+            .map(|set| set.for_training(&settings.features));
+        let sets = [&pools[..], &Validation::sets(settings, &manifest)].concat();
+        Ok((engine, context.cached(&manifest, &sets)?))
     })?;
     engine.join(ranks);
     let ranks = &engine.ranks;

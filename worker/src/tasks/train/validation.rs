@@ -1,12 +1,12 @@
 //! Everything that a job chooses, it chooses here: its best epoch and its tuned post-processing.
 
-use sedcoord_data::Manifest;
+use sedcoord_data::{Manifest, WindowedSet};
 use sedcoord_metrics::{Criteria, FrameScores, PostProcess, TuneMethod};
 use sedcoord_model::Weights;
 use sedcoord_sweep::{SelectMetric, Settings, Tune};
 
 use crate::inference::{Engine, Inputs};
-use crate::scoring::{self, Report, Scorer};
+use crate::scoring::{Report, Scorer};
 
 pub struct Validation<'a> {
     engine: &'a Engine,
@@ -20,6 +20,14 @@ pub struct Validation<'a> {
 }
 
 impl<'a> Validation<'a> {
+    /// The sets whose inputs [`Validation::new`] takes: the tagged one, then the annotated one.
+    pub fn sets(settings: &Settings, manifest: &'a Manifest) -> [WindowedSet<'a>; 2] {
+        [
+            manifest.weak_validation.for_training(&settings.features),
+            manifest.validation.for_evaluation(settings),
+        ]
+    }
+
     pub fn new(
         engine: &'a Engine,
         settings: &'a Settings,
@@ -84,11 +92,12 @@ impl<'a> Validation<'a> {
                 .map(|class| windows[class..].iter().step_by(classes).copied().fold(0.0, f32::max))
                 .collect()
         };
-        let probabilities: Vec<Vec<f32>> =
-            scoring::by_recording(&set.recordings, self.settings, &weak, classes)
-                .into_iter()
-                .map(highest)
-                .collect();
+        let probabilities: Vec<Vec<f32>> = set
+            .for_training(&self.settings.features)
+            .by_recording(&weak, classes)
+            .into_iter()
+            .map(highest)
+            .collect();
         sedcoord_metrics::tag_f1(
             probabilities
                 .iter()
