@@ -17,12 +17,13 @@ use sedcoord_services::Etcd;
 use serde::Serialize;
 use tokio::sync::watch;
 
-use site::{Server, Site, TOKEN};
-use stand_in::{Script, Starts};
+use site::{Server, Site, TOKEN, Usage};
+use stand_in::{EXPORTED_JOB, Script, Starts};
 
 const SEEDS: usize = 100;
 const SMALL_SWEEPS: usize = 21;
 const BETWEEN_STATUSES: Duration = Duration::from_millis(500);
+const BETWEEN_TRIES: Duration = Duration::from_millis(50);
 const LONGEST_RESTART: Duration = Duration::from_secs(600);
 
 #[derive(Parser)]
@@ -39,6 +40,9 @@ struct Options {
     /// Keep the state in an etcd cluster of this many members, started from PATH, in place of redb
     #[arg(long, value_name = "MEMBERS")]
     etcd: Option<usize>,
+    /// Also time `coord results --json`, which prints about 40 kB for each job
+    #[arg(long)]
+    json: bool,
     /// The program to measure [default: the one that was built with this benchmark]
     #[arg(long, value_name = "PATH")]
     coord: Option<PathBuf>,
@@ -61,9 +65,17 @@ struct Figures {
     submit_to_training_ms: Spread,
     /// The same for the large sweep's first training.
     large_submit_to_training_ms: f64,
+    /// The commands that read the finished sweep, and the coordinator's peak memory once it has served them.
+    results_table: Usage,
+    results_json: Option<Usage>,
+    report: Usage,
+    export_of_one_job: Usage,
+    peak_rss_after_reading_mb: f64,
     /// From starting another coordinator after `kill -9` to its status showing every job as succeeded.
     restart_seconds: f64,
     restarted_peak_rss_mb: f64,
+    /// From the state folder, with no coordinator. etcd has no such folder.
+    results_table_from_folder: Option<Usage>,
 }
 
 #[derive(Serialize)]
@@ -146,6 +158,14 @@ async fn measure(options: &Options, site: &Site) -> anyhow::Result<Figures> {
     ensure!(!statuses.is_empty(), "the sweep was over before a status could be timed; give more --jobs");
     let peak_rss_mb = server.peak_rss_mb()?;
 
+    let read =
+        async |command: &str| site.measure(&format!("{command} --coordinator {}", server.address)).await;
+    let results_table = read("results large").await?;
+    let report = read("report large --out report.html").await?;
+    let export_of_one_job = read(&format!("export large-{EXPORTED_JOB} --out model.safetensors")).await?;
+    let results_json = if options.json { Some(read("results large --json").await?) } else { None };
+    let peak_rss_after_reading_mb = server.peak_rss_mb()?;
+
     server.kill().await?;
     workers.shutdown().await;
     let restarted = Instant::now();
@@ -153,11 +173,18 @@ async fn measure(options: &Options, site: &Site) -> anyhow::Result<Figures> {
     let stored: serde_json::Value = loop {
         // A client's own patience may end before a new leader has read this much.
         match site.coord(&server, "status large --json").await {
-            Err(_) if restarted.elapsed() < LONGEST_RESTART => tokio::time::sleep(BETWEEN_STATUSES).await,
+            Err(_) if restarted.elapsed() < LONGEST_RESTART => tokio::time::sleep(BETWEEN_TRIES).await,
             printed => break serde_json::from_slice(&printed?)?,
         }
     };
     ensure!(stored["sweeps"][0]["jobs"]["succeeded"] == jobs, "results were lost: {stored}");
+    let restart_seconds = (restarted.elapsed().as_secs_f64() * 10.0).round() / 10.0;
+    let restarted_peak_rss_mb = server.peak_rss_mb()?;
+    server.kill().await?;
+    let results_table_from_folder = match options.etcd {
+        None => Some(site.measure("results large --state state").await?),
+        Some(_) => None,
+    };
     Ok(Figures {
         store: options.etcd.map_or("redb".into(), |members| format!("etcd with {members} members")),
         workers: options.workers,
@@ -169,8 +196,14 @@ async fn measure(options: &Options, site: &Site) -> anyhow::Result<Figures> {
         submit_to_start_ms: Spread::of(to_start),
         submit_to_training_ms: Spread::of(to_training),
         large_submit_to_training_ms: millis(large_to_training),
-        restart_seconds: (restarted.elapsed().as_secs_f64() * 10.0).round() / 10.0,
-        restarted_peak_rss_mb: server.peak_rss_mb()?,
+        results_table,
+        results_json,
+        report,
+        export_of_one_job,
+        peak_rss_after_reading_mb,
+        restart_seconds,
+        restarted_peak_rss_mb,
+        results_table_from_folder,
     })
 }
 

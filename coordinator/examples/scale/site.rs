@@ -2,14 +2,26 @@
 
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use serde::Serialize;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 pub const TOKEN: &str = "a-token-for-the-benchmark";
+
+/// Linux forgets a process's peak memory when it ends, so that is read this often while it runs.
+const MEMORY_INTERVAL: Duration = Duration::from_millis(5);
+
+/// What one command took.
+#[derive(Serialize)]
+pub struct Usage {
+    seconds: f64,
+    peak_rss_mb: f64,
+}
 
 pub struct Site {
     folder: TempDir,
@@ -58,6 +70,21 @@ impl Site {
         Ok(output.stdout)
     }
 
+    /// Runs a command to its end, and discards what it prints.
+    pub async fn measure(&self, arguments: &str) -> anyhow::Result<Usage> {
+        let began = Instant::now();
+        let mut process = self.command(arguments).stdout(Stdio::null()).spawn()?;
+        let mut peak = 0f64;
+        let status = loop {
+            match tokio::time::timeout(MEMORY_INTERVAL, process.wait()).await {
+                Ok(status) => break status?,
+                Err(_) => peak = peak_rss_mb(&process).unwrap_or(peak),
+            }
+        };
+        ensure!(status.success(), "coord {arguments} failed");
+        Ok(Usage { seconds: (began.elapsed().as_secs_f64() * 100.0).round() / 100.0, peak_rss_mb: peak })
+    }
+
     fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(&self.coord);
         command.args(arguments.split(' ')).current_dir(&self.folder).env_clear();
@@ -69,16 +96,18 @@ impl Site {
 
 impl Server {
     pub fn peak_rss_mb(&self) -> anyhow::Result<f64> {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", self.process.id().context("it has ended")?))?;
-        let line =
-            status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("there is no VmHWM")?;
-        let kibibytes: f64 = line.trim().trim_end_matches(" kB").parse()?;
-        Ok((kibibytes * 1024.0 / 1e6).round())
+        peak_rss_mb(&self.process)
     }
 
     /// With SIGKILL.
     pub async fn kill(mut self) -> std::io::Result<()> {
         self.process.kill().await
     }
+}
+
+fn peak_rss_mb(process: &Child) -> anyhow::Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id().context("it has ended")?))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("there is no VmHWM")?;
+    let kibibytes: f64 = line.trim().trim_end_matches(" kB").parse()?;
+    Ok((kibibytes * 1024.0 / 1e6).round())
 }

@@ -1,21 +1,28 @@
-//! A worker that answers each task as soon as it gets it, with a result and energy of their real sizes. It uploads no
-//! files.
+//! A worker that answers each task as soon as it gets it, with a result and energy of their real sizes. Only one job
+//! uploads a file, so that there is a model to export.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use sedcoord_metrics::{Metric, Metrics, MicroF1, Scores};
+use sedcoord_outputs::model;
+use sedcoord_outputs::tensors::Writer;
 use sedcoord_proto::access::Client;
+use sedcoord_proto::artifact::MODEL;
 use sedcoord_proto::task_result::Kind as Answer;
 use sedcoord_proto::task_spec::Kind as Spec;
+use sedcoord_proto::upload_part::Kind as Part;
 use sedcoord_proto::worker_message::Kind as Message;
 use sedcoord_proto::{
-    Device, Energy, EnergySource, EvaluateResult, Hello, InspectResult, Losses, MeterResult,
-    NUMERICS_VERSION, NetworkScores, Phase, Report, Start, TaskResult, TestSetSummary, TrainResult,
-    WorkerMessage, command, device, report,
+    Artifact, Device, Energy, EnergySource, EvaluateResult, Hello, InspectResult, Losses, MeterResult,
+    NUMERICS_VERSION, NetworkScores, Phase, RankId, Report, Start, TaskResult, TestSetSummary, TrainResult,
+    UploadHeader, UploadPart, WorkerMessage, command, device, report,
 };
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::UnboundedReceiverStream;
+
+/// The job that has a model.
+pub const EXPORTED_JOB: &str = "default-t1-s99";
 
 /// When the first inspection and the first training arrived.
 pub type Starts = [Option<Instant>; 2];
@@ -90,7 +97,12 @@ impl Script {
                     &[Phase::Start, Phase::Infer, Phase::Score],
                 ),
                 Spec::Meter(_) => (
-                    Answer::Meter(MeterResult { joules_per_clip: Some(1.0), ..Default::default() }),
+                    Answer::Meter(MeterResult {
+                        joules_per_clip: Some(1.0),
+                        baseline_joules_per_clip: Some(2.0),
+                        ratio_uncertainty: Some(0.06),
+                        ..Default::default()
+                    }),
                     &[Phase::Meter],
                 ),
             };
@@ -102,6 +114,21 @@ impl Script {
             ..Report::default()
         }
     }
+}
+
+/// A model file with no weights, which is enough for `coord export`.
+async fn upload_model(client: &mut Client, RankId { task, attempt, .. }: RankId) -> anyhow::Result<()> {
+    let mut file = Writer::new(&model::FORMAT);
+    file.note(model::TUNED, &[(); 2]);
+    for key in [model::CLASSES, model::EXTRACTOR_DIGEST, model::ORIGIN, "settings"] {
+        file.note(key, &());
+    }
+    let bytes = file.to_bytes()?;
+    let artifact = Some(Artifact { task, attempt, name: MODEL.into() });
+    let size = Part::Size(bytes.len() as u64);
+    let parts = [Part::Header(UploadHeader { artifact, checkpoint_step: None }), Part::Data(bytes), size];
+    client.upload(tokio_stream::iter(parts.map(|part| UploadPart { kind: Some(part) }))).await?;
+    Ok(())
 }
 
 /// Says hello, and gives the rest of the worker's life, which ends only with an error.
@@ -135,7 +162,15 @@ pub async fn register(
     Ok(async move {
         loop {
             match commands.message().await.map(|command| command.map(|command| command.kind)) {
-                Ok(Some(Some(command::Kind::Start(start)))) => say(Message::Report(script.answer(start))),
+                Ok(Some(Some(command::Kind::Start(start)))) => {
+                    if start.label.strip_prefix("train ") == Some(EXPORTED_JOB)
+                        && let Err(error) =
+                            upload_model(&mut client, start.id.clone().unwrap_or_default()).await
+                    {
+                        return error;
+                    }
+                    say(Message::Report(script.answer(start)));
+                }
                 Ok(Some(_)) => {}
                 Ok(None) => return anyhow::anyhow!("the coordinator ended the call"),
                 Err(status) => return status.into(),
