@@ -1,10 +1,13 @@
 //! Stories of what users do to their sweeps.
 
+use sedcoord_proto::artifact::MODEL;
 use sedcoord_proto::device::Kind::Cuda;
 use sedcoord_proto::failure::Kind;
 use sedcoord_proto::report::End;
 use sedcoord_proto::stop::Reason;
-use sedcoord_proto::{Energy, Outlook, Phase, Progress, Report, StatusRequest, Stopped, SweepStatus};
+use sedcoord_proto::{
+    Artifact, Energy, Outlook, Phase, Progress, Report, StatusRequest, Stopped, SweepStatus,
+};
 use serde_json::{Value, json};
 
 use super::*;
@@ -232,4 +235,52 @@ fn a_sweep_whose_job_ids_would_be_anothers_is_refused() {
     lab.submit("a-b", "");
     let sweep_of = |id| lab.cluster.find_job(id).unwrap().0.record().name.clone();
     assert_eq!(["a-b-c-t1-s42", "a-b-default-t1-s42"].map(sweep_of), ["a", "a-b"]);
+}
+
+#[test]
+fn an_inspection_stops_moving_once_two_workers_have_taken_long_to_refuse_the_data() {
+    for (millis, attempts) in [(100, 3), (20_000, 2)] {
+        let mut lab = Lab::default();
+        ["u", "v", "w"].into_iter().for_each(|worker| lab.join(worker, Cuda, "H100"));
+        lab.submit("a", "");
+        while !lab.running.is_empty() {
+            lab.now += millis;
+            lab.end("inspect", failure(Kind::Input), Energy::default());
+        }
+        let (status, named) = (lab.status("a"), ["u", "v", "w"][..attempts].join(", "));
+        assert!(status.bad_input);
+        assert_eq!(status.failed[0].message, format!("it broke (on workers {named})"));
+    }
+}
+
+#[test]
+fn an_inspection_that_has_long_been_silent_is_warned_of() {
+    let mut lab = Lab::with_gpu();
+    lab.submit("a", "");
+    assert!(lab.status("a").warnings.iter().all(|warning| !warning.contains("no progress")));
+    lab.now += 60_000;
+    lab.handle(Event::Elapsed(250));
+    assert!(lab.status("a").warnings[0].contains("no progress for over a minute on worker w"));
+}
+
+#[test]
+fn a_lost_model_is_made_again_for_every_sweep_that_has_it_and_its_scores_last_until_then() {
+    let mut lab = Lab::with_gpu();
+    lab.submit("a", "");
+    lab.run_until("train");
+    let task = lab.running[0].1.id.clone().unwrap().task;
+    let model = Artifact { task, attempt: 1, name: MODEL.into() };
+    lab.handle(Event::Stored { artifact: model.clone(), checkpoint_step: None });
+    lab.submit("b", "");
+    lab.run();
+    lab.act(|cluster, now| cluster.make_again(&[model], now));
+    lab.restart();
+    let psds = |lab: &Lab| lab.results("b")["jobs"][0]["tests"]["dev_test"]["student"]["psds1"].clone();
+    assert_eq!((&lab.results("b")["jobs"][0]["model"], psds(&lab)), (&Value::Null, json!(0.25)));
+
+    lab.join("w", Cuda, "H100");
+    lab.run_until("evaluate");
+    assert_eq!(psds(&lab), Value::Null);
+    lab.run();
+    assert_eq!([lab.states("a"), lab.states("b")], [(); 2].map(|()| json!(["succeeded", ["succeeded"]])));
 }

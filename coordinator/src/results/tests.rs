@@ -1,12 +1,12 @@
 //! The arithmetic of the results, on figures that can be checked by eye.
 
-use sedcoord_proto::device::Kind::{Cpu, Cuda};
+use sedcoord_proto::device::Kind::{Cpu, Cuda, Host};
 use sedcoord_proto::failure::Kind;
-use sedcoord_proto::{Energy, MeterResult, Phase, task_result};
+use sedcoord_proto::{Device, Energy, EnergySource, MeterResult, Phase, task_result};
 use serde_json::{Value, json};
 
 use crate::scheduler::Event;
-use crate::testing::{Lab, energy, failure, result};
+use crate::testing::{Lab, device, energy, failure, joined, result};
 
 const TWO_SIZES: &str = "seeds = [1, 3]\nspace = { 'model.gru_hidden' = [128, 256] }";
 
@@ -174,4 +174,32 @@ fn extraction_is_counted_once_for_the_sweep_and_for_no_job() {
     }
     let total = |results: &Value| results["total_joules"]["nvml"].as_f64().unwrap();
     assert_eq!(total(&with) - total(&without), 700.0);
+}
+
+#[test]
+fn a_reading_that_is_missing_or_nil_is_left_out_of_the_mean_and_never_counts_as_zero() {
+    let unread = Energy { seconds: [(Phase::Train.into(), 9.0)].into(), ..Energy::default() };
+    let trained = || result(task_result::Kind::Train(Default::default()));
+    for (end, used) in [(trained(), energy(&[(Phase::Train, 0.0)])), (failure(Kind::Machine), unread)] {
+        let mut lab = submitted("seeds = [1, 2]");
+        lab.run_until("train");
+        lab.end("train", end, used);
+        let results = finished(lab);
+        assert_eq!(results["jobs"][0]["energy"]["incomplete"], true);
+        assert_eq!(
+            results["summary"][0]["train_joules"],
+            json!({"mean": 120.0, "deviation": null, "count": 1})
+        );
+    }
+}
+
+#[test]
+fn an_estimate_from_a_gpus_host_gives_no_ew_psds() {
+    let mut lab = Lab::default();
+    let unreadable = Device { source: EnergySource::Estimated.into(), ..device("d", Cuda, "H100") };
+    lab.handle(joined("w", vec![unreadable, device("host", Host, "CPU")]));
+    lab.submit("a", "");
+    let job = &finished(lab)["jobs"][0];
+    assert!(job["inference"]["joules_per_clip"].is_null());
+    assert!(job["tests"]["dev_test"]["student"]["ew_psds1"].is_null());
 }

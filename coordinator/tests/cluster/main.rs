@@ -9,8 +9,11 @@ mod energy;
 mod failover;
 mod faults;
 mod files;
+mod mishaps;
+mod puppet;
 mod ranks;
 mod refusals;
+mod results;
 mod serving;
 mod site;
 mod stand_in;
@@ -106,6 +109,17 @@ fn all_trials() -> Vec<Trial> {
         faults::a_rank_that_makes_no_progress_is_ended,
         faults::a_killed_workers_job_moves_with_its_checkpoint,
         faults::run_carries_on_after_an_interrupt_or_a_kill_and_leaves_no_orphan,
+        mishaps::a_typo_in_a_new_submission_leaves_the_running_or_finished_sweep_as_it_is,
+        mishaps::an_inspection_moves_on_from_a_worker_that_lacks_the_data_and_names_it,
+        mishaps::an_inspection_on_a_hung_mount_holds_up_no_other_sweep,
+        mishaps::a_full_artifact_disk_shows_and_work_goes_on_once_there_is_room,
+        mishaps::run_ends_on_a_full_artifact_disk_and_carries_on_later,
+        mishaps::a_lost_model_is_trained_and_tested_again,
+        mishaps::a_cancelled_sweep_is_deleted_while_its_task_has_yet_to_stop,
+        mishaps::a_seed_that_finished_during_a_failover_is_not_left_pruned,
+        results::estimates_at_different_powers_are_not_averaged,
+        results::the_meters_uncertainty_is_in_every_table_and_decides_the_front,
+        results::scores_by_class_stay_out_of_the_store_and_go_with_their_last_sweep,
         workers::a_job_finishes_with_no_coordinator_and_is_delivered_to_the_next,
         workers::files_wait_on_the_worker_while_the_storage_fails,
         workers::a_worker_that_outstayed_its_lease_stops_its_stale_attempt,

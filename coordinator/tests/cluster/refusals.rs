@@ -37,6 +37,7 @@ pub async fn every_call_needs_the_token() {
         code(wrong.forecast(SubmitRequest::default()).await),
         code(wrong.watch(SweepName::default()).await),
         code(wrong.results(ResultsRequest::default()).await),
+        code(wrong.result_lines(ResultLinesRequest::default()).await),
         code(wrong.work(tokio_stream::empty()).await),
         code(wrong.upload(tokio_stream::empty()).await),
         code(wrong.download(Artifact::default()).await),
@@ -46,7 +47,7 @@ pub async fn every_call_needs_the_token() {
         code(wrong.drain(DrainRequest::default()).await),
         code(wrong.files(JobId::default()).await),
     ];
-    assert_eq!(codes, [Code::Unauthenticated; 14]);
+    assert_eq!(codes, [Code::Unauthenticated; 15]);
 
     for mut command in [site.ask(&server, "submit s.toml"), site.worker(&server, "--devices cpu")] {
         command.env("SEDCOORD_TOKEN", "mistyped").env("SEDCOORD_LOG", "trace");

@@ -6,7 +6,7 @@ use prost::Message;
 use sedcoord_proto::attempt::End;
 use sedcoord_proto::task_record::State as TaskState;
 use sedcoord_proto::task_result::Kind as Answer;
-use sedcoord_proto::{Attempt, RankId, Start, SweepRecord, TaskRecord, command, report};
+use sedcoord_proto::{Attempt, RankId, Start, SweepRecord, TaskRecord, command, plan_change, report};
 
 use super::World;
 use super::worker::Rank;
@@ -59,6 +59,12 @@ impl Coverage {
 
     pub fn is_thorough(&self) -> bool {
         Self::CASES.iter().all(|case| self.0.get(case).is_some_and(|count| *count >= 10))
+    }
+
+    pub fn has_searched(&self) -> bool {
+        ["pruned trials", "resumed trials", "trials from TPE"]
+            .iter()
+            .all(|case| self.0.get(case) >= Some(&10))
     }
 
     fn saw(&mut self, case: &'static str, count: impl Into<u64>) {
@@ -170,6 +176,33 @@ impl Checks {
             "a failover restarts no task: {:?}",
             self.begun
         );
+    }
+
+    /// It goes by what the workers did, and not by what the coordinator heard.
+    pub fn no_finished_seed_is_pruned(&mut self, cluster: &Cluster) {
+        let finished = HashSet::<_>::from_iter(self.answers.keys().map(|rank| &*rank.task));
+        for plan in cluster.plans().values() {
+            for trial in 0..plan.sweep().trials().len() {
+                let jobs = plan.jobs_of(trial);
+                let has_finished =
+                    jobs.iter().flat_map(|job| &job.tasks).any(|ids| finished.contains(&*ids.train));
+                let is_pruned = jobs.iter().any(|job| job.state == State::Pruned);
+                assert!(
+                    !(has_finished && is_pruned),
+                    "no finished seed is pruned: {}",
+                    plan.job_id(&jobs[0])
+                );
+            }
+            assert!(
+                plan.count(State::Succeeded) > 0 && plan.trials_to_come() == 0,
+                "a search runs to its end"
+            );
+            for change in plan.submission().changes.iter().flat_map(|change| &change.kind) {
+                self.coverage.saw("pruned trials", matches!(change, plan_change::Kind::Stop(_)));
+                self.coverage.saw("resumed trials", matches!(change, plan_change::Kind::ResumedTrial(_)));
+                self.coverage.saw("trials from TPE", matches!(change, plan_change::Kind::AddedTrialJson(_)));
+            }
+        }
     }
 
     pub fn every_job_has_its_results(&self, cluster: &Cluster) {

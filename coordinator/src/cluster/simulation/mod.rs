@@ -37,6 +37,15 @@ enum Weather {
     Calm,
 }
 
+/// What the users submit.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Workload {
+    /// Small sweeps that share tasks, some on several devices.
+    Grids,
+    /// Sweeps that TPE and ASHA steer.
+    Searches,
+}
+
 /// A bug planted around the real code, to show that the checks would see one.
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Flaw {
@@ -71,6 +80,7 @@ struct Connection {
 struct World {
     random: Rng,
     weather: Weather,
+    workload: Workload,
     flaw: Option<Flaw>,
     now: Millis,
     disk: Disk,
@@ -84,11 +94,12 @@ struct World {
 }
 
 impl World {
-    fn new(seed: u64, weather: Weather, flaw: Option<Flaw>) -> Self {
+    fn new(seed: u64, weather: Weather, workload: Workload, flaw: Option<Flaw>) -> Self {
         let disk = Disk::default();
         Self {
             random: Rng::with_seed(seed),
             weather,
+            workload,
             flaw,
             now: 1,
             coordinator: Coordinator::take_over(&disk, 0, 1),
@@ -109,7 +120,10 @@ impl World {
         }
         if self.weather == Weather::Failovers {
             self.calm_down();
-            self.checks.nothing_was_started_twice();
+            match self.workload {
+                Workload::Grids => self.checks.nothing_was_started_twice(),
+                Workload::Searches => self.checks.no_finished_seed_is_pruned(&self.coordinator.cluster),
+            }
         } else {
             self.calm_down();
             self.mend_what_failed();
@@ -217,7 +231,11 @@ fn seeds() -> Range<u64> {
 
 /// The world at the history's end, or the check that it failed.
 fn history(seed: u64, weather: Weather, flaw: Option<Flaw>) -> Result<World, String> {
-    let outcome = catch_unwind(AssertUnwindSafe(|| World::new(seed, weather, flaw).live()));
+    history_of(Workload::Grids, seed, weather, flaw)
+}
+
+fn history_of(workload: Workload, seed: u64, weather: Weather, flaw: Option<Flaw>) -> Result<World, String> {
+    let outcome = catch_unwind(AssertUnwindSafe(|| World::new(seed, weather, workload, flaw).live()));
     outcome.map_err(|panic| match panic.downcast::<String>() {
         Ok(message) => format!("seed {seed}: {message}"),
         Err(panic) => format!("seed {seed}: {:?}", panic.downcast_ref::<&str>()),
@@ -247,6 +265,22 @@ fn failovers_and_broken_connections_restart_no_task() {
     for seed in seeds().step_by(4) {
         history(seed, Weather::Failovers, None).unwrap_or_else(|check| panic!("{check}"));
     }
+}
+
+#[test]
+fn searches_keep_their_decisions_through_faults_and_prune_no_finished_seed() {
+    let mut seen = checks::Coverage::default();
+    for seed in seeds().step_by(8) {
+        for weather in [Weather::Stormy, Weather::Failovers] {
+            let world = history_of(Workload::Searches, seed, weather, None);
+            seen.add(&world.unwrap_or_else(|check| panic!("{weather:?}, {check}")).checks.coverage);
+        }
+    }
+    println!("{seen:?}");
+    assert!(
+        seeds().count() < 1000 || seen.has_searched(),
+        "the searches must reach the cases that matter: {seen:?}"
+    );
 }
 
 #[test]

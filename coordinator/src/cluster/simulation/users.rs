@@ -7,7 +7,8 @@ use sedcoord_proto::drain_request::Mode;
 use sedcoord_proto::stop::Reason;
 use sedcoord_sweep::Sweep;
 
-use super::{Weather, World};
+use super::worker::EPOCHS;
+use super::{Weather, Workload, World};
 use crate::testing::{sweep, user};
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -25,10 +26,31 @@ static FILES: LazyLock<[Sweep; 6]> = LazyLock::new(|| {
     .map(|text| sweep("/lab", "a", text))
 });
 
+/// Each name's search has seeds of its own, so that no other sweep finishes a job that it has pruned.
+static SEARCHES: LazyLock<Vec<Sweep>> = LazyLock::new(|| {
+    let grid = "space.'train.lr' = [0.1, 0.2, 0.3, 0.4]\nsearch.early_stopping = 'asha'";
+    let tpe = "space.'train.lr' = { uniform = [0.1, 0.9] }\nsearch = { method = 'tpe', trials = 13, early_stopping = 'asha' }";
+    let searches = [(grid, "[101, 102]"), (tpe, "[103]"), (grid, "[104]")];
+    let search = |(name, (search, seeds))| {
+        sweep(
+            "/lab",
+            name,
+            &format!("seeds = {seeds}\ntrain = {{ epochs = {EPOCHS}, warmup_epochs = 1 }}\n{search}"),
+        )
+    };
+    NAMES.into_iter().zip(searches).map(search).collect()
+});
+
 impl World {
     pub fn submit(&mut self) {
-        let mut sweep = self.random.choice(FILES.iter()).unwrap().clone();
-        sweep.name = self.random.choice(NAMES).unwrap().into();
+        let sweep = match self.workload {
+            Workload::Searches => self.random.choice(SEARCHES.iter()).unwrap().clone(),
+            Workload::Grids => {
+                let mut sweep = self.random.choice(FILES.iter()).unwrap().clone();
+                sweep.name = self.random.choice(NAMES).unwrap().into();
+                sweep
+            }
+        };
         // A submission that replaces another may stop that one's tasks.
         if self.weather == Weather::Stormy || self.coordinator.cluster.plan(&sweep.name).is_err() {
             let caller = Caller { force: true, ..user(self.random.choice(["ada", "bob"]).unwrap()) };
@@ -48,7 +70,8 @@ impl World {
         trial.number = 1 + plan.sweep().trials().len() as u32;
         let host = format!("m{}", self.random.usize(..self.workers.len()));
         let mode = self.random.choice([Mode::Finish, Mode::Evict, Mode::Undo, Mode::Undo]).unwrap();
-        let deed = self.random.u32(..9);
+        // A real search adds and prunes trials by itself.
+        let deed = self.random.u32(..if self.workload == Workload::Searches { 7 } else { 9 });
         self.data_version += u32::from(deed == 0);
         self.call(|cluster, now| match deed {
             0 => {}
@@ -56,7 +79,10 @@ impl World {
             2 => drop(cluster.retry(&target, &caller, now)),
             3 => drop(cluster.drain(&host, mode, now)),
             4 | 5 => drop(cluster.delete(name, &caller, now)),
-            6 => drop((cluster.cancel(name, &caller, now), cluster.delete(name, &caller, now))),
+            6 => {
+                cluster.cancel(name, &caller, now).unwrap();
+                cluster.delete(name, &caller, now).expect("a cancelled sweep can be deleted at once");
+            }
             _ => {
                 let plan = cluster.plans.get_mut(name).unwrap();
                 if deed == 7 {

@@ -12,11 +12,14 @@ use sedcoord_proto::{
     TrainResult, command, failure,
 };
 
-use super::{Connection, Flaw, Message, Weather, World};
+use super::{Connection, Flaw, Message, Weather, Workload, World};
 use crate::testing::{device, energy, failure, result};
 
 /// Each one's model of GPU, and how many it has.
 pub const MACHINES: [(&str, usize); 4] = [("H100", 2), ("H100", 1), ("H100", 1), ("A100", 1)];
+
+/// Of a search's jobs. A rank takes one for each joule.
+pub const EPOCHS: u32 = 4;
 
 pub fn devices(machine: usize) -> Vec<Device> {
     let (model, count) = MACHINES[machine];
@@ -41,6 +44,8 @@ pub struct Rank {
     pub start: Start,
     pub end: Option<End>,
     joules: u32,
+    /// How well it validates, if it trains for a search.
+    merit: Option<f64>,
     /// It knows where rank 0 listens.
     has_met: bool,
     must_stop: bool,
@@ -61,6 +66,9 @@ impl Rank {
             end: self.end.clone(),
             listening: (self.id.rank == 0 && self.start.world > 1 && self.joules > 0).then(|| "there".into()),
             device: self.start.device.clone(),
+            curve: self.merit.map(|merit| {
+                (1..=self.joules.min(EPOCHS)).map(|epoch| (epoch, merit * f64::from(epoch))).collect()
+            }),
             ..Report::default()
         }
     }
@@ -111,7 +119,9 @@ impl World {
             command::Kind::Start(start) => {
                 self.checks.started(start, &worker.ranks);
                 let (id, start, must_stop) = (start.id.clone().unwrap(), start.clone(), worker.leaving);
+                let is_searched = self.workload == Workload::Searches && start.label.starts_with("train");
                 return worker.ranks.push(Rank {
+                    merit: is_searched.then(|| self.random.f64()),
                     id,
                     start,
                     end: None,
@@ -168,6 +178,7 @@ impl World {
         let peers = || self.workers.iter().flat_map(|worker| &worker.ranks).filter(is_peer);
         // A rank hangs without its peers, so only the coordinator's word can end it then.
         let may_finish = match rank.id.rank {
+            0 if rank.merit.is_some() => rank.joules >= EPOCHS,
             0 => {
                 peers().filter(|peer| peer.has_met && peer.end.is_none()).count() + 1
                     == rank.start.world as usize
