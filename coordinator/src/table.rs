@@ -29,8 +29,7 @@ pub(crate) fn printable(text: &str) -> String {
 
 /// Text that a spreadsheet will not run as a formula, and that cannot drive a terminal.
 pub(crate) fn spreadsheet_text(text: &str) -> String {
-    let text = text.replace(char::is_control, " ");
-    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+    sedcoord_tables::escape_formula(&text.replace(char::is_control, " ")).into_owned()
 }
 
 #[cfg(test)]

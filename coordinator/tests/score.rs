@@ -2,6 +2,7 @@
 
 use std::process::{Command, Output};
 
+use sedcoord_outputs::{ClipScores, SetScores};
 use serde_json::{Value, json};
 
 const REFERENCE: &str = "--truth truth.tsv --durations durations.tsv";
@@ -38,6 +39,13 @@ impl Files {
         let output = self.run(arguments);
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
+    }
+
+    #[track_caller]
+    fn refusal(&self, arguments: &str) -> String {
+        let output = self.run(arguments);
+        assert!(output.status.code() == Some(2) && output.stdout.is_empty(), "{arguments}: {output:?}");
+        String::from_utf8(output.stderr).unwrap()
     }
 
     fn json(&self, options: &str) -> Value {
@@ -171,4 +179,161 @@ fn bad_input_exits_with_2_and_names_the_cause() {
         assert!(output.status.code() == Some(2) && message.contains(cause), "{options}: {message}");
         assert!(output.stdout.is_empty());
     }
+}
+
+#[test]
+fn a_confidence_chooses_annotations_and_ranks_detections() {
+    let files = Files::new();
+    let rows = "a.wav,0,3,Dog,0.9\nb.wav,0,3,Dog,0.6\nb.wav,50,51,Dog,0.5\na.wav,9,10,Cat,0.1\n";
+    files.write("soft.csv", format!("filename,onset,offset,event_label,confidence\n{rows}"));
+    let scored = |options: &str| {
+        let report = files.json(&format!("--detections soft.csv{options}"));
+        [&report["psds1"], &report["psds1_op"], &report["collar_f1"]].map(Value::as_f64)
+    };
+    assert_eq!(scored(""), [Some(1.0), Some(1.0), Some(0.8)]);
+    assert_eq!(scored(" --threshold 0.5"), [Some(1.0); 3]);
+    assert_eq!(scored(" --threshold 0.6")[2], Some(2.0 / 3.0));
+    assert_eq!(scored(" --detections-confidence-column none"), [None, Some(0.9), Some(0.8)]);
+    assert_eq!(
+        files.json("--detections soft.csv --best-thresholds")["best_thresholds"]["collar_f1"]["macro"],
+        1.0
+    );
+    assert!(
+        files.json("--detections detections.tsv --threshold 0.5")["notes"]
+            .to_string()
+            .contains("changes nothing")
+    );
+
+    files.write("truth.tsv", format!("filename,onset,offset,event_label,confidence\n{rows}"));
+    assert_eq!(files.json("--scores clean")["collar_f1"], 1.0);
+    assert_eq!(files.json("--scores clean --confidence-column none --classes Dog")["collar_f1"], 0.8);
+}
+
+#[test]
+fn classes_are_chosen_and_merged_in_the_truth_and_the_output_alike() {
+    let files = Files::new();
+    files.write(
+        "truth.tsv",
+        "filename\tonset\toffset\tevent_label\na.wav\t0\t3\tPug,small\nb.wav\t0\t3\tdog\nb.wav\t5\t6\tCar\n",
+    );
+    files.write("breeds/a.tsv", "onset,offset,Dog,Collie,Cow\n0,2,0.9,0,1\n2,3,0,0.9,1\n3,180,0,0,1\n");
+    files.write("breeds/b.tsv", "onset,offset,Dog,Collie,Cow\n0,3,0,0.9,1\n3,180,0,0,1\n");
+    files.write("breeds.txt", "a.wav\t0\t3\tCollie\nb.wav\t0\t3\tDog\nb.wav\t7\t8\tCow\n");
+    for system in ["--scores breeds", "--detections breeds.txt"] {
+        let report = files.json(&format!("{system} --merge Dog=Pug,small,Collie --classes Dog"));
+        assert_eq!([&report["collar_f1"], &report["micro"]["collar_f1"], &report["psds1_op"]], [1.0; 3]);
+        assert_eq!(Vec::from_iter(report["per_class"].as_object().unwrap().keys()), ["Dog"]);
+    }
+    for (options, cause) in [
+        ("", "with --classes"),
+        (" --classes Dog,Fox", "names \"Fox\""),
+        (" --merge Dog", "CLASS=LABEL"),
+        (" --merge Dog=Collie --merge Cow=Collie", "in both"),
+        (" --merge Dog=Collie --classes Collie", "makes part of"),
+    ] {
+        let message = files.refusal(&format!("{REFERENCE} --scores breeds{options}"));
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn the_advice_of_each_refusal_leads_to_the_right_score() {
+    let files = Files::new();
+    files.write("marks/a.txt", "0\t3\t\n");
+    files.write("marks/b.txt", "0\t3\t\n");
+    files.write("own.csv", "take,t0,t1,who\na.wav,0,3,Dog\nb.wav,0,3,Dog\n");
+    let header = "Selection,Begin Time (s),End Time (s),Common Name,Species Code,Begin Path,File Offset (s)";
+    files.write(
+        "birdnet.txt",
+        format!("{header}\n1,0,3,Dog,dog1,D:\\a.wav,0\n2,180,183,Dog,dog1,D:\\b.wav,0\n"),
+    );
+    files.write("two.csv", "filename,onset,offset,event_label\na.wav,0,3,Dog\nb.wav,0,3,dog\n");
+    let own = |prefix: &str| {
+        let columns = [("filename", "take"), ("onset", "t0"), ("offset", "t1"), ("label", "who")];
+        Vec::from_iter(columns.map(|(column, name)| format!("--{prefix}{column}-column {name}"))).join(" ")
+    };
+    for (truth, detections, advice) in [
+        ("marks", "truth.tsv", "--default-label Dog"),
+        ("truth.tsv", "marks", "--default-label Dog"),
+        ("truth.tsv", "birdnet.txt", "--detections-label-column common_name"),
+        ("birdnet.txt", "truth.tsv", "--label-column common_name"),
+        ("own.csv", "own.csv", &own("")),
+        ("truth.tsv", "own.csv", &own("detections-")),
+        ("two.csv", "two.csv", "--merge Dog=dog"),
+    ] {
+        let command = format!("--truth {truth} --durations durations.tsv --detections {detections} --json");
+        let message = files.refusal(&command);
+        assert!(advice.split(' ').step_by(2).all(|option| message.contains(option)), "{message}");
+        let report: Value = serde_json::from_str(&files.text(&format!("{command} {advice}"))).unwrap();
+        assert_eq!(report["collar_f1"], 1.0, "{command}");
+    }
+    assert_eq!(files.json("--detections birdnet.txt --label-column common_name")["collar_f1"], 1.0);
+    let message = files.refusal(&format!("{REFERENCE} --detections detections.tsv --label-column who"));
+    assert!(message.contains("no column is named who"), "{message}");
+}
+
+#[test]
+fn times_are_compared_with_the_durations() {
+    let files = Files::new();
+    files.write("ms.tsv", "filename,onset,offset,event_label\na.wav,500,3000,Dog\n");
+    files.write("long.tsv", "filename,duration\na.wav,180000\nb.wav,180000\n");
+    files.write("night.txt", "Begin Time (s),End Time (s),Begin File,Species\n90,91,b.wav,Dog\n95,96,b.wav,Dog\n99,100,b.wav,Dog\n181,182,b.wav,Dog\n");
+    for (arguments, cause) in [
+        (
+            "--truth ms.tsv --durations durations.tsv --scores clean",
+            "1 of 1 events start after their audio ends",
+        ),
+        ("--truth truth.tsv --durations durations.tsv --detections ms.tsv", "1 of 1 detections start after"),
+        ("--truth night.txt --durations durations.tsv --scores clean", "File Offset"),
+        ("--truth truth.tsv --durations long.tsv --scores clean", "must both be seconds"),
+    ] {
+        let message = files.refusal(arguments);
+        assert!(message.contains(cause), "{message}");
+    }
+    assert!(files.json("--scores clean")["notes"].to_string().contains("0 to 10 s of a's 180 s"));
+    assert!(
+        files
+            .text("--truth truth.tsv --durations long.tsv --detections truth.tsv --json")
+            .contains("not in seconds")
+    );
+}
+
+#[test]
+fn output_may_have_a_file_for_each_recording_in_folders() {
+    let files = Files::new();
+    files.write("truth.tsv", "filename,onset,offset,event_label\nnorth/a.wav,0,3,Dog\nsouth/a.wav,5,8,Dog\n");
+    files.write("durations.tsv", "filename,duration\nnorth/a.wav,180\nsouth/a.wav,180\n");
+    files.write("nested/north/a.tsv", "onset,offset,Dog\n0,3,0.9\n3,180,0\n");
+    files.write("nested/south/a.tsv", "onset,offset,Dog\n0,5,0\n5,8,0.9\n8,180,0\n");
+    files.write("nested/summary.csv", "psds\n0.5\n");
+    for (site, times) in [("north", "0,3"), ("south", "5,8")] {
+        let table = format!("Start (s),End (s),Common name,File\n{times},Dog,/mnt/card/{site}/a.wav\n");
+        files.write(&format!("out/{site}/a.BirdNET.results.csv"), table);
+    }
+    for system in ["--scores nested", "--detections out"] {
+        let report = files.json(system);
+        assert_eq!([&report["psds1_op"], &report["collar_f1"]], [1.0; 2], "{system}");
+    }
+}
+
+#[test]
+fn a_jobs_stored_scores_are_scored_on_their_own_clips() {
+    let files = Files::new();
+    let clip = ClipScores {
+        name: "b.wav".into(),
+        edges: vec![0.0, 3.0, 180.0],
+        values: [vec![0.9, 0.0], vec![0.4, 0.0]],
+    };
+    files.write(
+        "scores.safetensors",
+        SetScores { classes: vec!["Dog".into()], clips: vec![clip] }.to_bytes().unwrap(),
+    );
+    let student = files.json("--scores scores.safetensors");
+    assert_eq!((&student["clips"], &student["collar_f1"]), (&json!(1), &json!(1.0)));
+    assert_eq!(files.json("--scores scores.safetensors --network teacher")["collar_f1"], 0.0);
+    assert!(files.refusal(&format!("{REFERENCE} --scores clean --network teacher")).contains("names none"));
+    files.write("other.safetensors", "not one");
+    assert!(
+        files.refusal(&format!("{REFERENCE} --scores other.safetensors")).contains("is not a scores file")
+    );
 }

@@ -58,7 +58,8 @@ impl<'a> Scorer<'a> {
             events: recording
                 .events
                 .iter()
-                .map(|&sedcoord_data::Event { class, onset, offset }| Event { class, onset, offset })
+                .filter(|event| event.is_scored())
+                .map(|&sedcoord_data::Event { class, onset, offset, .. }| Event { class, onset, offset })
                 .collect(),
         });
         let truth =

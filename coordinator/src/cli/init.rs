@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use sedcoord_data::{Checker, Depth};
 use sedcoord_sweep::Sweep;
+use sedcoord_tables::Options;
 use serde::Serialize;
 
 use super::check::Outcome;
@@ -28,6 +29,8 @@ pub(super) struct Args {
     out: PathBuf,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    columns: init::ColumnArgs,
 }
 
 #[derive(Serialize)]
@@ -47,10 +50,17 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let out = absolute(&args.out)?;
     let folder = args.folder.as_deref().map(absolute).transpose()?;
     let mut checker = Checker::new(Depth::Skim);
+    let options = args.columns.options();
     let (draft, not_carried_over) = match (&args.from_recipe, &folder) {
+        (Some(_), _) if options != Options::default() => {
+            return Err(BadInput(
+                "a recipe's tables have DESED's columns, so --from-recipe takes no options for them".into(),
+            )
+            .into());
+        }
         (Some(recipe), _) => init::from_recipe(&absolute(recipe)?, folder.as_deref(), &out)?,
         (None, Some(folder)) => {
-            (init::from_folder(folder, &out, &mut checker).map_err(BadInput::of)?, Vec::new())
+            (init::from_folder(folder, &out, &options, &mut checker).map_err(BadInput::of)?, Vec::new())
         }
         (None, None) => unreachable!("clap requires one of the two"),
     };
@@ -65,7 +75,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.format.print(&written, render)?;
     let next = match &written.check {
         Some(outcome) if outcome.ok => "Read it, then train with `coord run`.",
-        Some(_) => "Mend the errors above, then try it with `coord check`.",
+        Some(_) => "Mend the errors above, in it or in the data, then try it with `coord check`.",
         None => "Try it with `coord check`.",
     };
     note(&format!("Wrote {}. {next}", written.file));

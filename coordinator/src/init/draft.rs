@@ -129,9 +129,22 @@ impl Draft {
         write(self, "data.missing", "skip", "leave out clips whose audio is missing, and count them");
     }
 
-    fn source(&self, Source { audio, labels, durations, .. }: &Source) -> Value {
-        let paths = [("audio", Some(audio)), ("labels", labels.as_ref()), ("durations", durations.as_ref())];
-        paths.into_iter().filter_map(|(key, path)| Some((key, self.written(path?)))).collect()
+    fn source(&self, source: &Source) -> Value {
+        let Source { audio, labels, durations, .. } = source;
+        // A path that is not UTF-8 has no JSON, so the paths are written apart.
+        let mut entries = json!(Source::default().with_options(source.options()));
+        for (key, path) in
+            [("audio", Some(audio)), ("labels", labels.as_ref()), ("durations", durations.as_ref())]
+        {
+            entries[key] = json!(path.map(|path| self.written(path)));
+        }
+        entries
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
     }
 }
 

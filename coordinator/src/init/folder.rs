@@ -4,6 +4,7 @@ use std::path::Path;
 
 use sedcoord_data::{Checker, Report, discover};
 use sedcoord_sweep::{Data, Missing, Settings, Sweep};
+use sedcoord_tables::Options;
 use serde_json::json;
 
 use super::Draft;
@@ -12,7 +13,12 @@ use super::Draft;
 const FEWEST_STEPS: u32 = 20;
 
 /// Drafts the file at `path` for the data in `folder`. Both are absolute.
-pub fn from_folder(folder: &Path, path: &Path, checker: &mut Checker) -> sedcoord_data::Result<Draft> {
+pub fn from_folder(
+    folder: &Path,
+    path: &Path,
+    options: &Options,
+    checker: &mut Checker,
+) -> sedcoord_data::Result<Draft> {
     let mut blank = Draft::new(path, &folder.file_name().unwrap_or_default().to_string_lossy());
     blank.head("Written by `coord init`. A key after a `#` is a suggestion; whatever is not set is as in the DCASE 2022 recipe.");
     blank.suggest("seeds", json!([42, 43, 44]), "every trial runs once with each");
@@ -25,7 +31,8 @@ pub fn from_folder(folder: &Path, path: &Path, checker: &mut Checker) -> sedcoor
         (draft, settings.map(|settings| (checker.check(&settings, |_, _| ()), settings)))
     };
 
-    let mut data = discover(folder)?;
+    let mut data = discover(folder, options)?;
+    refuse_unused(options, &data, folder)?;
     let Some((report, _)) = attempt(&data).1 else { return Ok(attempt(&data).0) };
     if !report.missing.is_empty() {
         data.missing = Missing::Skip;
@@ -45,6 +52,25 @@ pub fn from_folder(folder: &Path, path: &Path, checker: &mut Checker) -> sedcoor
         fit(&mut draft, &report, &settings);
     }
     Ok(draft)
+}
+
+/// An option that no set has taken is a slip, or was meant for a table that was not found.
+fn refuse_unused(options: &Options, data: &Data, folder: &Path) -> sedcoord_tables::Result<()> {
+    let mut unused = options.clone();
+    for source in data.sources() {
+        let mut taken = source.options();
+        for (unused, taken) in unused.columns_mut().into_iter().zip(taken.columns_mut()) {
+            unused.take_if(|_| taken.is_some());
+        }
+        unused.default_label.take_if(|_| taken.default_label.is_some());
+    }
+    let column = unused.columns_mut().into_iter().find_map(Option::take);
+    let cause = match column {
+        Some(column) => format!("found no table of labels with a column named {column:?}"),
+        None if unused.default_label.is_some() => "found no table that --default-label could apply to".into(),
+        None => return Ok(()),
+    };
+    Err(sedcoord_tables::Error::in_file(folder, cause))
 }
 
 /// Adds the settings that the data calls for, and suggests those that are most often changed.

@@ -23,7 +23,9 @@ pub fn from_recipe(
     let mut draft = Draft::new(path, &recipe.file_stem().unwrap_or_default().to_string_lossy());
     draft.head(format!("Converted from {} by `coord init`.", recipe.display()));
     let named = sets::convert(&mut config, folder.is_some());
-    draft.set_data(&folder.map_or(Ok(named), discover).map_err(BadInput::of)?);
+    draft.set_data(
+        &folder.map_or(Ok(named), |folder| discover(folder, &Default::default())).map_err(BadInput::of)?,
+    );
     settings::convert(&mut config, &mut draft);
 
     let lost = config.into_lost();

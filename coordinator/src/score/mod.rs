@@ -3,11 +3,14 @@
 mod args;
 mod report;
 mod saved;
+mod stored;
 mod text;
 
-use sedcoord_data::Finder;
-use sedcoord_metrics::files::{Durations, Inputs, Request, System};
-use sedcoord_metrics::{Bootstrap, Criteria, Evaluation, Options, Output, Truth, TuneMethod};
+use std::path::Path;
+
+use sedcoord_metrics::files::{ClassChoice, Durations, Inputs, Request, Source, System};
+use sedcoord_metrics::{Bootstrap, Criteria, Error, Evaluation, Options, Output, Truth, TuneMethod};
+use sedcoord_sweep::Network;
 
 pub use args::Args;
 use report::Report;
@@ -42,18 +45,37 @@ fn results(args: &Args) -> sedcoord_metrics::Result<String> {
 }
 
 fn read(args: &Args) -> sedcoord_metrics::Result<Inputs> {
-    let finder = args.audio.as_deref().map(Finder::new).transpose()?;
-    let measure = |filename: &str| {
-        let path = finder.as_ref().expect("--audio is given if --durations is not").find(filename)?;
-        sedcoord_audio::probe(&path).map(|info| info.seconds()).map_err(|error| error.to_string())
+    let recordings = args.audio.as_deref().map(sedcoord_data::recordings_in).transpose()?;
+    let measure = |path: &Path| {
+        sedcoord_audio::probe(path).map(|info| info.seconds()).map_err(|error| error.to_string())
     };
-    Inputs::read(Request {
-        truth: &args.truth,
-        label_column: args.label_column.as_deref(),
-        durations: args.durations.as_deref().map_or(Durations::Measured(&measure), Durations::Table),
-        systems: &args.systems(),
+    let durations = match (&args.durations, &recordings) {
+        (Some(table), _) => Durations::Table(table),
+        (None, Some(recordings)) => Durations::Measured { recordings, measure: &measure },
+        (None, None) => unreachable!("clap requires one of the two"),
+    };
+    let network = args.network.map(Network::from).unwrap_or_default();
+    let read_stored = move |path: &Path| stored::read(path, network);
+    let systems = args.systems(&read_stored);
+    let has_stored = systems.iter().any(|system| matches!(system, Source::Stored(..)));
+    if args.network.is_some() && !has_stored {
+        return Err(Error::Invalid(
+            "--network chooses within a scores.safetensors, and --scores names none".into(),
+        ));
+    }
+    let options = args.table_options();
+    let mut inputs = Inputs::read(Request {
+        truth_options: options.truth,
+        detection_options: options.detections,
+        classes: ClassChoice { classes: &args.classes, merge: &args.merge },
+        threshold: args.threshold,
         drop_eventless_clips: args.drop_eventless_clips,
-    })
+        ..Request::new(&args.truth, durations, &systems)
+    })?;
+    if has_stored && args.network.is_none() {
+        inputs.notes.push("these are the student's scores; --network teacher gives the teacher's".into());
+    }
+    Ok(inputs)
 }
 
 fn evaluate(
@@ -65,16 +87,23 @@ fn evaluate(
     let bootstrap =
         args.bootstrap_samples().map(|count| Bootstrap::draw(truth, count, args.seed)).transpose()?;
     let options = Options { custom: args.criteria, bootstrap: bootstrap.as_ref() };
-    let evaluate = |system: &System| Evaluation::new(truth, system.output(args.threshold), options);
+    let evaluate = |system: &System| Evaluation::new(truth, system.output(args.threshold()), options);
 
     let evaluation = evaluate(&systems[0])?;
     let mut report = Report::new(truth, &evaluation, notes);
-    match systems[0].output(args.threshold) {
-        Output::Frames { frames, .. } if args.best_thresholds => report.add_best_thresholds(truth, frames)?,
+    match systems[0].output(args.threshold()) {
+        Output::Frames { frames, .. } | Output::Ranked { frames, .. } if args.best_thresholds => {
+            report.add_best_thresholds(truth, frames)?;
+        }
+        Output::Detections { .. } if args.best_thresholds => {
+            return Err(Error::Invalid(
+                "--best-thresholds needs frame scores, or detections with a confidence".into(),
+            ));
+        }
         Output::Detections { for_f1: None, .. } => {
             note(&format!(
-                "note: no F1 scores, because no table's name ends in the threshold {}",
-                args.threshold
+                "note: no F1 scores, because no table's name ends in the threshold {}; choose one with --threshold",
+                args.threshold()
             ));
         }
         _ => {}

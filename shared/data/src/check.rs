@@ -159,8 +159,11 @@ fn sets(manifest: &Manifest, settings: &Settings) -> Vec<SetReport> {
     let report = |name: &str, set: &Set, test: bool| {
         let mut events = vec![0; manifest.classes.len()];
         for clip in &set.recordings {
-            let classes = clip.events.iter().map(|event| event.class).chain(clip.tags.iter().copied());
-            classes.for_each(|class| events[class] += 1);
+            if test || name.ends_with("validation") {
+                clip.scored_classes().for_each(|class| events[class] += 1);
+            } else {
+                clip.trained_classes().for_each(|class| events[class] += 1);
+            }
         }
         let seconds = || set.recordings.iter().map(|clip| clip.seconds());
         let is_scored = test || name == "validation";

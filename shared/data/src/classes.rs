@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
 use sedcoord_sweep::{Data, Settings};
-use sedcoord_tables::{Error, label_key};
+use sedcoord_tables::{Error, Merges, Tag, label_key};
 
 use crate::findings::Findings;
 use crate::source::{Clip, Clips};
@@ -22,23 +22,19 @@ pub(crate) fn assign(sources: &mut Sources, settings: &Settings, findings: &mut 
     classes.names
 }
 
-struct Classes<'a> {
+struct Classes {
     names: Vec<String>,
     by_key: HashMap<String, usize>,
-    /// The class of each label that `data.merge` names, by its key.
-    merged: HashMap<String, &'a str>,
+    merged: Merges,
     /// Whether `data.classes` names them, so that other labels are expected.
     are_chosen: bool,
 }
 
-impl<'a> Classes<'a> {
+impl Classes {
     /// Test sets have no say, so that adding one never changes the network, unless there is nothing else. The
     /// first spelling of a label wins.
-    fn choose(sources: &Sources, data: &'a Data) -> Self {
-        let merged = data.merge.iter().flat_map(|(class, labels)| {
-            labels.iter().chain([class]).map(move |label| (label_key(label), class.as_str()))
-        });
-        let merged: HashMap<_, _> = merged.collect();
+    fn choose(sources: &Sources, data: &Data) -> Self {
+        let merged = Merges::new(&data.merge).expect("the settings have been validated");
         let names = data.classes.clone().unwrap_or_else(|| {
             let mut deciding: Vec<&Clips> = sources.training().chain(&sources.validation).collect();
             if deciding.is_empty() {
@@ -46,7 +42,7 @@ impl<'a> Classes<'a> {
             }
             let mut spellings = BTreeMap::new();
             for label in deciding.into_iter().flat_map(|source| &source.labels) {
-                let class = merged.get(&label_key(label)).copied().unwrap_or(label);
+                let class = merged.class_of(label);
                 spellings.entry(label_key(class)).or_insert(class);
             }
             BTreeSet::from_iter(spellings.into_values()).into_iter().map(str::to_owned).collect()
@@ -56,8 +52,7 @@ impl<'a> Classes<'a> {
     }
 
     fn of(&self, label: &str) -> Option<usize> {
-        let key = label_key(label);
-        self.by_key.get(&self.merged.get(&key).map_or(key, |class| label_key(class))).copied()
+        self.by_key.get(&label_key(self.merged.class_of(label))).copied()
     }
 
     /// A name in the settings that the tables lack is a slip that would run another experiment.
@@ -97,7 +92,7 @@ impl<'a> Classes<'a> {
         {
             labels.entry(label_key(label)).or_default().insert(label);
         }
-        labels.retain(|key, spellings| spellings.len() > 1 && !self.merged.contains_key(key));
+        labels.retain(|key, spellings| spellings.len() > 1 && !self.merged.names(key));
         for class in self.names.iter().filter(|_| !self.are_chosen) {
             classes.entry(label_key(class).replace([' ', '_', '-'], "")).or_default().push(class);
         }
@@ -119,7 +114,7 @@ impl<'a> Classes<'a> {
     /// Events and tags of no class are dropped.
     fn renumber(&self, source: &mut Clips, is_certain: bool, findings: &mut Findings) {
         for (label, error) in &source.faults.respellings {
-            if self.of(label).is_some() && !self.merged.contains_key(&label_key(label)) {
+            if self.of(label).is_some() && !self.merged.names(label) {
                 let cause = format!("{}, or name it in `data.merge`", error.cause);
                 findings.errors.push(Error { cause, ..error.clone() });
             }
@@ -137,12 +132,12 @@ impl<'a> Classes<'a> {
         }
         let renumber = |label: &mut usize| numbers[*label].map(|class| *label = class).is_some();
         for clip in &mut source.clips {
-            clip.tags.retain_mut(renumber);
-            clip.tags.sort_unstable();
-            clip.tags.dedup();
+            clip.tags.retain_mut(|tag| renumber(&mut tag.label));
+            Tag::tidy(&mut clip.tags);
             clip.events.retain_mut(|event| renumber(&mut event.class));
             clip.events.sort_by(|a, b| {
-                a.onset.total_cmp(&b.onset).then(a.offset.total_cmp(&b.offset)).then(a.class.cmp(&b.class))
+                let by_time = a.onset.total_cmp(&b.onset).then(a.offset.total_cmp(&b.offset));
+                by_time.then(a.class.cmp(&b.class)).then(a.confidence.total_cmp(&b.confidence))
             });
         }
     }

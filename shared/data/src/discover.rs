@@ -3,14 +3,18 @@
 mod audio;
 mod desed;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use sedcoord_sweep::{Data, Source};
-use sedcoord_tables::{ANNOTATION_EXTENSIONS, Kind, files_below, kind_of, read_file_list, recording_of};
+use sedcoord_tables::{
+    self as tables, ANNOTATION_EXTENSIONS, Faults, Kind, Options, Reading, Recordings, files_below,
+    is_named_as_output, kind_of, options_for, recording_of,
+};
 
 use self::audio::{Audio, common_folder};
 pub use self::desed::{DESED_CLASSES, under_root};
+use crate::listing::{base, loose_id};
 use crate::{Error, Result};
 
 /// What a path's words say that a set is for.
@@ -29,11 +33,14 @@ struct Found {
     labels: PathBuf,
     audio: PathBuf,
     has_times: bool,
+    /// The names of its recordings, without their folders.
+    recordings: HashSet<String>,
 }
 
 /// The sets in `folder`, which is absolute: DESED's, or else each table or folder of annotations with the audio
-/// that it names. Words in a path, such as `test` and `val`, say what a set is for.
-pub fn discover(folder: &Path) -> Result<Data> {
+/// that it names. Words in a path, such as `test` and `val`, say what a set is for. Each set gets those of the
+/// `options` that its tables have columns for.
+pub fn discover(folder: &Path, options: &Options) -> Result<Data> {
     if let Some(data) = desed::discover(folder) {
         return Ok(data);
     }
@@ -41,8 +48,11 @@ pub fn discover(folder: &Path) -> Result<Data> {
     let mut data = Data::default();
     let mut tests = Vec::new();
     let at = |path: &Path| folder.join(path).components().collect::<PathBuf>();
-    for Found { labels, audio, has_times } in labelled_sets(folder, &audio)? {
-        let source = Source { audio: at(&audio), labels: Some(at(&labels)), ..Source::default() };
+    for Found { labels, audio, has_times, .. } in labelled_sets(folder, &audio, options)? {
+        let default_label = options.default_label.clone().filter(|_| has_times);
+        let options = Options { default_label, ..options_for(&at(&labels), options) };
+        let source = Source { audio: at(&audio), labels: Some(at(&labels)), ..Source::default() }
+            .with_options(options);
         match (role(&labels), has_times) {
             (Role::Training, true) => data.strong.get_or_insert_default().push(source),
             (Role::Training, false) => data.weak.get_or_insert_default().push(source),
@@ -53,7 +63,9 @@ pub fn discover(folder: &Path) -> Result<Data> {
     }
     if data.strong.is_none() && data.weak.is_none() {
         let cause = "found no training labels for its audio: expected a table with filename, onset, offset and \
-                     event_label, or Audacity labels or Raven selection tables named after the recordings";
+                     event_label, or Audacity labels or Raven selection tables named after the recordings; \
+                     columns with other names are chosen with --filename-column, --onset-column, --offset-column \
+                     and --label-column";
         return Err(Error::input(folder, cause));
     }
     let names = (1..).map(|number| if number == 1 { "test".into() } else { format!("test_{number}") });
@@ -64,37 +76,76 @@ pub fn discover(folder: &Path) -> Result<Data> {
     Ok(data)
 }
 
-fn labelled_sets(folder: &Path, audio: &Audio) -> Result<Vec<Found>> {
+fn labelled_sets(folder: &Path, audio: &Audio, options: &Options) -> Result<Vec<Found>> {
     let (mut found, mut annotations) = (Vec::new(), Vec::new());
+    let base_names =
+        |names: &[&str]| HashSet::from_iter(names.iter().map(|name| base(&loose_id(name)).to_owned()));
+    // Which folder holds a table's audio is not known yet.
+    let no_recordings = Recordings::default();
     for file in files_below(folder, &ANNOTATION_EXTENSIONS)? {
         let (path, labels) = (folder.join(&file), PathBuf::from(&file));
-        match kind_of(&path) {
-            Some(kind @ (Kind::Events | Kind::Tags)) if role(&labels) != Role::Output => {
-                let names = read_file_list(&path).unwrap_or_default();
-                let names = Vec::from_iter(names.iter().map(|clip| clip.filename.as_str()));
-                let audio = audio.folder_with(&names, &labels);
-                found.extend(audio.map(|audio| Found { labels, audio, has_times: kind == Kind::Events }));
-            }
+        let recording = recording_of(&file, &|name| audio.has(name));
+        let is_named = audio.has(recording);
+        let is_output = is_named_as_output(base(&file), if is_named { base(recording) } else { "" });
+        let options = &options_for(&path, options);
+        let reading = Reading { options, ..Reading::new(tables::Role::Set, &no_recordings) };
+        match kind_of(&path, &reading, is_named) {
             Some(Kind::Raven) => annotations.push(file),
-            Some(Kind::Times) if audio.has(recording_of(&file, &|name| audio.has(name))) => {
-                annotations.push(file)
+            _ if is_output => {}
+            Some(kind @ (Kind::Events | Kind::Tags)) if role(&labels) != Role::Output => {
+                let listed = names_in(&path, &reading);
+                let names = Vec::from_iter(listed.iter().flatten().map(String::as_str));
+                let recordings = base_names(&names);
+                if is_named && kind == Kind::Events && recordings.is_subset(&base_names(&[recording])) {
+                    annotations.push(file);
+                    continue;
+                }
+                // A table that cannot be read is kept, so that the check says what is wrong with it.
+                let audio = if listed.is_ok() {
+                    audio.folder_with(&names, &labels)
+                } else {
+                    Some(audio.common_folder().into())
+                };
+                found.extend(audio.map(|audio| Found {
+                    labels,
+                    audio,
+                    has_times: kind == Kind::Events,
+                    recordings,
+                }));
             }
+            Some(Kind::Times) if is_named => annotations.push(file),
             _ => {}
         }
     }
     for (labels, files) in annotation_folders(&annotations) {
         let within = files.into_iter().filter_map(|file| file.strip_prefix(labels).ok()?.to_str());
         let names = Vec::from_iter(within.map(|file| recording_of(file, &|name| audio.has(name))));
+        let are_named = names.iter().any(|name| audio.has(name));
         let audio = audio.folder_with(&names, labels).unwrap_or_else(|| audio.common_folder().to_owned());
+        let recordings = base_names(&names);
         // Generators of soundscapes write both a file for each clip and a table of them all.
-        if !found
-            .iter()
-            .any(|table| table.has_times && table.audio == audio && role(&table.labels) == role(labels))
-        {
-            found.push(Found { labels: labels.to_owned(), audio, has_times: true });
+        let repeats_it = |table: &Found| {
+            table.has_times
+                && table.audio == audio
+                && role(&table.labels) == role(labels)
+                && !(are_named && table.recordings.is_disjoint(&recordings))
+        };
+        if !found.iter().any(repeats_it) {
+            found.push(Found { labels: labels.to_owned(), audio, has_times: true, recordings });
         }
     }
     Ok(found)
+}
+
+/// The names of the clips in a table of tags or events, with or without a header.
+fn names_in(path: &Path, reading: &Reading) -> tables::Result<Vec<String>> {
+    match tables::read_file_list(path, reading.options) {
+        Ok(rows) => Ok(rows.into_iter().map(|row| row.filename).collect()),
+        Err(_) => {
+            let table = tables::read_annotations(path, reading, &mut Faults::default())?;
+            Ok(table.clips.into_iter().map(|clip| clip.filename).collect())
+        }
+    }
 }
 
 /// Sorts files of annotations into the fewest folders that keep the roles apart.

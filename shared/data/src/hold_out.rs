@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, HashMap};
 use sedcoord_sweep::{Data, SplitBy};
 use sedcoord_tables::{clip_id, label_key};
 
-use crate::Digest;
 use crate::findings::Findings;
 use crate::source::{Clips, Part};
+use crate::{Digest, Event};
 
 /// A group, or a recording that is in none. It is held out whole or not at all.
 #[derive(Default)]
@@ -36,7 +36,7 @@ pub(crate) fn hold_out(sources: &mut [Clips], data: &Data, findings: &mut Findin
 pub(crate) fn cover_classes(sources: &mut [Clips], findings: &mut Findings) {
     let lacks_events = |sources: &[Clips], part| {
         let mut clips = sources.iter().flat_map(|source| source.of(part)).peekable();
-        clips.peek().is_some() && clips.all(|clip| clip.events.is_empty())
+        clips.peek().is_some() && clips.all(|clip| !clip.events.iter().any(Event::is_scored))
     };
     let advice =
         "raise its share, or set `data.split_by = \"classes\"`, with which it depends on the classes";
@@ -134,7 +134,8 @@ fn units(sources: &[Clips], split_by: SplitBy) -> Vec<Unit> {
                 let unit = units.entry(Digest::of(name.as_bytes()).0).or_default();
                 unit.is_group = clip.group.is_some();
                 unit.clips.push((number, index));
-                let events = clip.events.iter().filter(|event| event.offset > event.onset);
+                let events =
+                    clip.events.iter().filter(|event| event.offset > event.onset && event.is_scored());
                 unit.classes.extend(events.map(|event| match split_by {
                     SplitBy::Labels => common_numbers[event.class],
                     SplitBy::Classes => event.class,

@@ -14,7 +14,7 @@ use crate::manifest::VERSION;
 use crate::source::{Clip, Clips, Part};
 use crate::sources::Sources;
 use crate::weak_split::split_weak;
-use crate::{Manifest, Progress, Result, Set, overlap, timing};
+use crate::{Manifest, Progress, Recording, Result, Set, overlap, timing};
 
 /// Checks the data that validated `settings` name, and freezes it.
 ///
@@ -142,14 +142,15 @@ fn check_coverage(manifest: &Manifest, validation: Option<&Clips>, findings: &mu
             .warnings
             .push(format!("there is no test set, so only validation scores will be reported; {advice}"));
     }
-    let mut lacks_all = |set: &str, parts: &[&Set]| {
+    let mut lacks_all = |set: &str, parts: &[&Set], is_trained_on: bool| {
         let mut clips = parts.iter().flat_map(|part| &part.recordings).peekable();
         if clips.peek().is_none() {
             return false;
         }
-        let present: BTreeSet<usize> = clips
-            .flat_map(|clip| clip.events.iter().map(|event| event.class).chain(clip.tags.iter().copied()))
-            .collect();
+        let present: BTreeSet<usize> = match is_trained_on {
+            true => clips.flat_map(Recording::trained_classes).collect(),
+            false => clips.flat_map(Recording::scored_classes).collect(),
+        };
         let absent = Vec::from_iter(
             (0..classes.len()).filter(|class| !present.contains(class)).map(|class| &classes[class]),
         );
@@ -158,10 +159,10 @@ fn check_coverage(manifest: &Manifest, validation: Option<&Clips>, findings: &mu
         }
         present.is_empty()
     };
-    lacks_all("training set", &[strong, weak]);
-    let cannot_validate = lacks_all("validation set", &[&manifest.validation]);
+    lacks_all("training set", &[strong, weak], true);
+    let cannot_validate = lacks_all("validation set", &[&manifest.validation], false);
     for (name, set) in tests.iter().filter(|(_, set)| set.labelled) {
-        lacks_all(&format!("test set `{name}`"), &[set]);
+        lacks_all(&format!("test set `{name}`"), &[set], false);
     }
     if let Some(source) = validation.filter(|_| cannot_validate) {
         let cause = "the validation set has no event of any class, so it cannot pick the best epoch";

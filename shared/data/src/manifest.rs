@@ -91,9 +91,21 @@ pub struct Recording {
     /// By onset, and otherwise as written: they may overlap, be empty or pass the end.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<Event>,
-    /// The classes of a weak clip, sorted.
+    /// The classes of a weak clip that count in scoring, sorted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tags: Vec<usize>,
+    /// The classes of a weak clip whose confidence is below 1, sorted, whether or not they are among the `tags`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub soft_tags: Vec<SoftTag>,
+}
+
+/// A tag whose annotator was not certain.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SoftTag {
+    /// An index into [`Manifest::classes`].
+    pub class: usize,
+    /// Its target in training.
+    pub confidence: f64,
 }
 
 /// An annotated event.
@@ -105,6 +117,25 @@ pub struct Event {
     pub onset: f64,
     /// Seconds from the start of the recording.
     pub offset: f64,
+    /// Its target in training, from 0 to 1. It is stored only if it is below 1, so that data without confidences keeps
+    /// the digests that it has always had.
+    #[serde(default = "certain", skip_serializing_if = "is_certain")]
+    pub confidence: f64,
+}
+
+fn certain() -> f64 {
+    1.0
+}
+
+fn is_certain(confidence: &f64) -> bool {
+    *confidence == certain()
+}
+
+impl Event {
+    /// Whether it counts when a model is scored.
+    pub fn is_scored(&self) -> bool {
+        sedcoord_tables::counts_in_scoring(self.confidence)
+    }
 }
 
 /// A BLAKE3 hash. It prints, and is stored, in hexadecimal.
@@ -205,11 +236,37 @@ impl Set {
     fn contents(&self) -> Digest {
         let rows =
             self.recordings.iter().map(|clip| (clip.digest, clip.stated_seconds, &clip.events, &clip.tags));
-        Digest::of(&serde_json::to_vec(&rows.collect::<Vec<_>>()).expect("numbers and text make valid JSON"))
+        let mut bytes =
+            serde_json::to_vec(&rows.collect::<Vec<_>>()).expect("numbers and text make valid JSON");
+        if self.recordings.iter().any(|clip| !clip.soft_tags.is_empty()) {
+            bytes.extend(
+                json!(Vec::from_iter(self.recordings.iter().map(|clip| &clip.soft_tags))).to_string().bytes(),
+            );
+        }
+        Digest::of(&bytes)
     }
 }
 
 impl Recording {
+    /// The class of each event and tag that counts when a model is scored.
+    pub fn scored_classes(&self) -> impl Iterator<Item = usize> {
+        let events = self.events.iter().filter(|event| event.is_scored());
+        events.map(|event| event.class).chain(self.tags.iter().copied())
+    }
+
+    /// The class of each event and tag that has a target above 0.
+    pub fn trained_classes(&self) -> impl Iterator<Item = usize> {
+        let events = self.events.iter().map(|event| (event.class, event.confidence));
+        events.chain(self.tag_targets()).filter(|&(_, target)| target > 0.0).map(|(class, _)| class)
+    }
+
+    /// Each tag's class and target.
+    pub(crate) fn tag_targets(&self) -> impl Iterator<Item = (usize, f64)> {
+        let hard = self.tags.iter().filter(|&&class| self.soft_tags.iter().all(|tag| tag.class != class));
+        hard.map(|&class| (class, certain()))
+            .chain(self.soft_tags.iter().map(|tag| (tag.class, tag.confidence)))
+    }
+
     /// The duration of the audio.
     pub fn seconds(&self) -> f64 {
         self.frames as f64 / f64::from(self.sample_rate)

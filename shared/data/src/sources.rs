@@ -36,7 +36,7 @@ impl Lister<'_> {
     }
 
     fn one(&mut self, source: Source, table: Table, part: Part) -> Option<Clips> {
-        let listed = Clips::list(source, table, self.data.missing, self.findings);
+        let listed = Clips::list(source, table, self.data, self.findings);
         self.failures += usize::from(!listed.as_ref().is_ok_and(|listed| listed.is_whole));
         let mut listed = self.findings.note(listed)?;
         listed.clips.iter_mut().for_each(|clip| clip.part = part);
@@ -151,7 +151,7 @@ impl Sources {
         let unused = |(folder, source): (&std::path::PathBuf, &Clips)| {
             let is_unused =
                 |name: &&String| !used.contains(&*folder.join(name)) && folder.join(name).exists();
-            let names: BTreeSet<&String> = source.finder.files().filter(is_unused).collect();
+            let names: BTreeSet<&String> = source.recordings.names().iter().filter(is_unused).collect();
             let mark = if source.origin().is_dir() {
                 "an empty file of annotations"
             } else {

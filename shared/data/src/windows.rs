@@ -6,7 +6,7 @@ use std::ops::Range;
 use sedcoord_audio::{Info, StitchedFrames, Stitcher, Windower, Windowing};
 use sedcoord_sweep::{Features, Geometry, Settings};
 
-use crate::{Digest, Error, Recording, Result, Set};
+use crate::{Digest, Error, Event, Recording, Result, Set};
 
 /// One example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,28 +63,29 @@ impl Set {
         WindowedSet { recordings: &self.recordings, windowing: Windowing::for_evaluation(settings) }
     }
 
-    /// `[output frames][classes]`: 1 in every frame that an event touches, else 0.
+    /// `[output frames][classes]`: the highest confidence of the events that touch each frame, else 0.
     pub fn strong_targets(&self, window: Window, geometry: &Geometry, classes: usize) -> Vec<f32> {
         // The order of these operations decides which side of a frame's edge a time falls on.
         let frame = |seconds: f64| {
             let mel_frames = seconds * f64::from(geometry.sample_rate) / geometry.hop as f64;
             (mel_frames / geometry.time_pooling as f64).min(geometry.output_frames as f64)
         };
-        let mut targets = vec![0.0; geometry.output_frames * classes];
-        for (class, span) in self.events_within(window, geometry) {
+        let mut targets = vec![0.0_f32; geometry.output_frames * classes];
+        for (event, span) in self.events_within(window, geometry) {
             for row in frame(span.start).floor() as usize..frame(span.end).ceil() as usize {
-                targets[row * classes + class] = 1.0;
+                let target = &mut targets[row * classes + event.class];
+                *target = target.max(event.confidence as f32);
             }
         }
         targets
     }
 
-    /// `[classes]`: 1 for the recording's tags, and for the classes of the events in the window.
+    /// `[classes]`: the highest confidence of the recording's tags and of the events in the window, else 0.
     pub fn weak_targets(&self, window: Window, geometry: &Geometry, classes: usize) -> Vec<f32> {
-        let tags = self.recordings[window.recording].tags.iter().copied();
-        let mut targets = vec![0.0; classes];
-        for class in tags.chain(self.events_within(window, geometry).map(|(class, _)| class)) {
-            targets[class] = 1.0;
+        let events = self.events_within(window, geometry).map(|(event, _)| (event.class, event.confidence));
+        let mut targets = vec![0.0_f32; classes];
+        for (class, confidence) in self.recordings[window.recording].tag_targets().chain(events) {
+            targets[class] = targets[class].max(confidence as f32);
         }
         targets
     }
@@ -94,12 +95,12 @@ impl Set {
         &self,
         window: Window,
         geometry: &Geometry,
-    ) -> impl Iterator<Item = (usize, Range<f64>)> {
+    ) -> impl Iterator<Item = (&Event, Range<f64>)> {
         let (start, length) = (geometry.seconds(window.start), geometry.seconds(geometry.samples));
         let inside = move |seconds: f64| (seconds - start).clamp(0.0, length);
         let events = self.recordings[window.recording].events.iter();
         events
-            .map(move |event| (event.class, inside(event.onset)..inside(event.offset)))
+            .map(move |event| (event, inside(event.onset)..inside(event.offset)))
             .filter(|(_, span)| !span.is_empty())
     }
 }

@@ -53,6 +53,13 @@ pub enum Output<'a> {
         /// The threshold of the F1 scores.
         threshold: f64,
     },
+    /// Events with a confidence, which give every metric.
+    Ranked {
+        /// Each clip's highest confidence over time, which PSDS sweeps.
+        frames: &'a [FrameScores],
+        /// The detections for the F1 scores.
+        for_f1: &'a Detections,
+    },
     /// Events, which give no threshold-independent PSDS.
     Detections {
         /// The operating points of PSDS, in any order.
@@ -70,6 +77,10 @@ impl Output<'_> {
                     format!("the threshold must be a finite number, not {threshold}")
                 })?;
                 truth.require_shape(frames.len(), frames.iter().map(|clip| clip.tracks.len()))
+            }
+            Self::Ranked { frames, for_f1 } => {
+                truth.require_shape(frames.len(), frames.iter().map(|clip| clip.tracks.len()))?;
+                for_f1.require_shape_of(truth)
             }
             Self::Detections { points, for_f1 } => {
                 points.iter().chain(for_f1).try_for_each(|point| point.require_shape_of(truth))
@@ -155,17 +166,18 @@ impl<'a> Evaluation<'a> {
                 decoded = decode(truth, frames, threshold)?;
                 (Some(&decoded), Convention::Frames)
             }
+            Output::Ranked { for_f1, .. } => (Some(for_f1), Convention::Events),
             Output::Detections { for_f1, .. } => (for_f1, Convention::Events),
         };
         let f1 = |kind| Some(Counted::F1(F1Counts::new(kind, convention, truth, for_f1?)));
         let every_threshold = |criteria| match output {
-            Output::Frames { frames, .. } => {
+            Output::Frames { frames, .. } | Output::Ranked { frames, .. } => {
                 Some(Counted::Psds(RocCounts::every_threshold(truth, frames, criteria, &samples)))
             }
             Output::Detections { .. } => None,
         };
         let at_points = |criteria| match output {
-            Output::Frames { frames, .. } => {
+            Output::Frames { frames, .. } | Output::Ranked { frames, .. } => {
                 Some(Counted::Psds(RocCounts::standard_points(truth, frames, criteria)))
             }
             Output::Detections { points: [], .. } => None,

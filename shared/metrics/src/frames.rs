@@ -109,6 +109,16 @@ impl Track {
         Self::new([0.0].into(), Vec::new())
     }
 
+    /// Takes the higher of its own and `other`'s score in each frame. Both have the same frames, unless it is silent.
+    pub fn raise_to(&mut self, other: Self) {
+        if self.scores.is_empty() {
+            *self = other;
+        } else {
+            self.peak = higher(self.peak, other.peak);
+            self.scores.iter_mut().zip(other.scores).for_each(|(own, score)| *own = higher(*own, score));
+        }
+    }
+
     pub fn span(&self, first_frame: usize, end_frame: usize) -> Span {
         Span { onset: self.edges[first_frame], offset: self.edges[end_frame] }
     }

@@ -33,6 +33,7 @@ mod f1;
 pub mod files;
 mod frames;
 mod postprocess;
+mod ranked;
 mod roc;
 mod scores;
 mod tags;

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::ensure;
 use sedcoord_metrics::{Event, FrameScores};
-use sedcoord_tables::clip_id;
+use sedcoord_tables::{clip_id, escape_formula, holds_inner_formula};
 
 /// The first line of a table of detections.
 pub const DETECTIONS_HEADER: &str = "filename\tonset\toffset\tevent_label\n";
@@ -16,9 +16,13 @@ pub fn detection(clip: &str, event: &Event, classes: &[String]) -> String {
     format!("{}\t{}\t{}\t{}\n", cell(clip), event.onset, event.offset, cell(&classes[event.class]))
 }
 
-/// A line of a label file. Audacity knows no quotes.
+/// A line of a label file. Audacity shows quotes as they stand, so a label is quoted only if it must be: where it
+/// would otherwise be read back without quotes of its own, or holds a formula.
 pub fn audacity_label(event: &Event, classes: &[String]) -> String {
-    format!("{:.6}\t{:.6}\t{}\n", event.onset, event.offset, classes[event.class])
+    let label = &classes[event.class];
+    let needs_quotes = label.starts_with('"') && label.ends_with('"') || holds_inner_formula(label);
+    let label = if needs_quotes { cell(label) } else { escape_formula(label) };
+    format!("{:.6}\t{:.6}\t{label}\n", event.onset, event.offset)
 }
 
 /// The first line of a table of frame scores.
@@ -60,13 +64,20 @@ pub fn clip_file(folder: &Path, clip: &str, ending: &str) -> anyhow::Result<Path
     Ok(folder.join(relative))
 }
 
+/// Users' text as a cell that stays text in a spreadsheet.
 fn cell(text: &str) -> Cow<'_, str> {
-    if text.contains('"') { format!("\"{}\"", text.replace('"', "\"\"")).into() } else { text.into() }
+    let text = escape_formula(text);
+    if text.contains('"') || holds_inner_formula(&text) {
+        format!("\"{}\"", text.replace('"', "\"\"")).into()
+    } else {
+        text
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use sedcoord_metrics::{Csebb, PerClass, PostProcess};
+    use sedcoord_tables::{Faults, Reading, Recordings, Role, read_annotations};
 
     use super::*;
 
@@ -87,6 +98,40 @@ mod tests {
         assert_eq!((&table.classes[..], table.edges[0], table.edges.last()), (&classes[..], 0.0, Some(&7.5)));
         let events = FrameScores::from_classes(table.edges.into(), table.scores).unwrap().decode(0.5);
         assert_eq!((events.len(), events), (2, boxed.decode(0.5)));
+    }
+
+    #[test]
+    fn users_text_is_no_formula_and_reads_back_as_it_was() {
+        let texts = [
+            "=1+1", "+A", "-B", "@C", "＝D", "'=E", "''-F", "'tis", "G,=1", "H; @x", "=\"I\"", "\"J\"",
+            "\"K\" L",
+        ];
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name: &str, table: String| {
+            assert!(
+                table
+                    .split(['\t', '\n'])
+                    .all(|cell| !cell.trim_start_matches('"').starts_with(['=', '+', '-', '@', '＝']))
+            );
+            std::fs::write(folder.path().join(name), table).unwrap();
+            folder.path().join(name)
+        };
+        let recordings = Recordings::new(None, vec!["a.wav".into()]);
+        for text in texts {
+            let (classes, event) = ([text.to_owned()], Event { class: 0, onset: 0.0, offset: 1.0 });
+            let table = write("all.tsv", DETECTIONS_HEADER.to_owned() + &detection(text, &event, &classes));
+            let table = sedcoord_tables::read_events(&table).unwrap();
+            assert_eq!((&table.labels[..], &*table.clips[0].filename), (&classes[..], text));
+
+            let labels = write("a.txt", audacity_label(&event, &classes));
+            let read = |faults: &mut Faults| {
+                read_annotations(&labels, &Reading::new(Role::Truth, &recordings), faults)
+            };
+            assert_eq!(Faults::refuse(read).unwrap().labels, classes);
+
+            let scores = write("a.tsv", scores_header(&classes) + &scores_row(0.0, 1.0, [0.5]));
+            assert_eq!(sedcoord_tables::read_scores(&scores).unwrap().classes, classes);
+        }
     }
 
     #[test]

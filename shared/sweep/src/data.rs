@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
+use sedcoord_tables::Options;
 use serde::{Deserialize, Serialize};
 
 use crate::lists;
@@ -106,12 +107,69 @@ pub struct Source {
     pub labels: Option<PathBuf>,
     /// The durations to score with, in place of the audio's own.
     pub durations: Option<PathBuf>,
-    /// The column that holds the events' labels, where its name does not show it.
+    /// The column that names the recordings, where its name does not show it.
+    #[serde(default)]
+    pub filename_column: Option<String>,
+    /// The column that holds the events' starts in seconds, where its name does not show it.
+    #[serde(default)]
+    pub onset_column: Option<String>,
+    /// The column that holds the events' ends in seconds, where its name does not show it.
+    #[serde(default)]
+    pub offset_column: Option<String>,
+    /// The column that holds the labels, where its name does not show it.
     #[serde(default)]
     pub label_column: Option<String>,
+    /// The column that holds the confidences, where its name does not show it, or `"none"` to use no such column.
+    #[serde(default)]
+    pub confidence_column: Option<String>,
     /// The label of events that have none.
     #[serde(default)]
     pub default_label: Option<String>,
+}
+
+impl Source {
+    /// What it says about its table of labels.
+    pub fn options(&self) -> Options {
+        let Self {
+            filename_column,
+            onset_column,
+            offset_column,
+            label_column,
+            confidence_column,
+            default_label,
+            ..
+        } = self.clone();
+        Options {
+            filename_column,
+            onset_column,
+            offset_column,
+            label_column,
+            confidence_column,
+            default_label,
+        }
+    }
+
+    /// The same files, read with these `options`.
+    #[must_use]
+    pub fn with_options(self, options: Options) -> Self {
+        let Options {
+            filename_column,
+            onset_column,
+            offset_column,
+            label_column,
+            confidence_column,
+            default_label,
+        } = options;
+        Self {
+            filename_column,
+            onset_column,
+            offset_column,
+            label_column,
+            confidence_column,
+            default_label,
+            ..self
+        }
+    }
 }
 
 impl Data {
@@ -124,6 +182,12 @@ impl Data {
     /// Whether a pool has any clips: those that it names, or else those under `root`.
     pub fn has(&self, pool: &Option<Vec<Source>>) -> bool {
         pool.as_ref().map_or(self.root.is_some(), |sources| !sources.is_empty())
+    }
+
+    /// Every source that is named, in any set.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        let pools = [&self.strong, &self.weak, &self.unlabeled, &self.validation];
+        pools.into_iter().flatten().flatten().chain(self.tests.values())
     }
 
     /// These settings without the sets, whose paths are private and do not decide any result.

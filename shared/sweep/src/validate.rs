@@ -1,10 +1,10 @@
 //! The ranges and the combinations of settings that make sense.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
-use sedcoord_tables::label_key;
+use sedcoord_tables::{Merges, label_key};
 use unicode_normalization::char::is_combining_mark;
 
 use crate::{Data, Fusion, Median, Settings, Source, Tap, Vector};
@@ -241,19 +241,17 @@ impl Settings {
         for class in classes.iter().flatten() {
             require("data.classes", chosen.insert(label_key(class)), || format!("lists {class:?} twice"))?;
         }
-        let mut merged = HashMap::new();
-        for (class, labels) in merge {
-            for label in labels.iter().chain([class]) {
-                check_label("data.merge", label)?;
-                let other = *merged.entry(label_key(label)).or_insert(class);
-                require("data.merge", other == class, || {
-                    format!("puts {label:?} in both {other:?} and {class:?}")
-                })?;
-                let is_lost = label_key(label) != label_key(class) && chosen.contains(&label_key(label));
-                require("data.classes", !is_lost, || {
-                    format!("lists {label:?}, which `data.merge` makes part of {class:?}")
-                })?;
-            }
+        merge
+            .values()
+            .flatten()
+            .chain(merge.keys())
+            .try_for_each(|label| check_label("data.merge", label))?;
+        let merges = Merges::new(merge).map_err(|reason| Invalid { key: "data.merge".into(), reason })?;
+        for label in classes.iter().flatten() {
+            let class = merges.absorber_of(label);
+            require("data.classes", class.is_none(), || {
+                format!("lists {label:?}, which `data.merge` makes part of {:?}", class.unwrap_or_default())
+            })?;
         }
         Ok(())
     }

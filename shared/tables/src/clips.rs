@@ -4,9 +4,11 @@
 
 use std::path::Path;
 
+use crate::columns::Column;
 use crate::error::{Result, quoted};
 use crate::names::Grouped;
-use crate::table::with_table;
+use crate::options::{Options, Role};
+use crate::table::{Wanted, with_table};
 
 /// A clip that a table names.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,8 +20,9 @@ pub struct ListedFile {
 }
 
 /// Reads the `filename` column of any table.
-pub fn read_file_list(path: &Path) -> Result<Vec<ListedFile>> {
-    with_table(path, ["filename"], |table, [filename]| {
+pub fn read_file_list(path: &Path, options: &Options) -> Result<Vec<ListedFile>> {
+    let wanted = Wanted { columns: &[Column::Filename], options, role: Some(Role::Set) };
+    with_table(path, wanted, |table, [filename]| {
         let mut grouped = Grouped::new();
         table.for_each_row(|row| {
             grouped.clip(row, filename, |filename| ListedFile { filename, line: row.line }).map(drop)
@@ -41,7 +44,7 @@ pub struct ClipDuration {
 
 /// Reads a table with the columns `filename` and `duration`. Rows that repeat a clip must agree.
 pub fn read_durations(path: &Path) -> Result<Vec<ClipDuration>> {
-    with_table(path, ["filename", "duration"], |table, [filename, duration]| {
+    with_table(path, Wanted::plain(&[Column::Filename, Column::Duration]), |table, [filename, duration]| {
         let mut grouped = Grouped::new();
         table.for_each_row(|row| {
             let seconds = row.seconds(duration)?;

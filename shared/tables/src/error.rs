@@ -36,3 +36,10 @@ pub(crate) fn quoted(text: &str) -> String {
         None => format!("{text:?}"),
     }
 }
+
+/// How many `names` there are, with the first few, as in `4 (a, b, c, …)`.
+pub fn counted(names: &[impl AsRef<str>]) -> String {
+    let shown = Vec::from_iter(names.iter().take(3).map(|name| name.as_ref().replace(char::is_control, " ")));
+    let more = if shown.len() < names.len() { ", …" } else { "" };
+    format!("{} ({}{more})", names.len(), shown.join(", "))
+}

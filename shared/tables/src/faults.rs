@@ -13,9 +13,19 @@ pub struct Faults {
     pub respellings: Vec<(String, Error)>,
     /// The first clip that the `group` column puts in two groups. It matters only where groups do.
     pub split_clip: Option<Error>,
+    /// What was left out or assumed, for the user to read.
+    pub warnings: Vec<String>,
 }
 
 impl Faults {
+    /// Adds those of a later file.
+    pub(crate) fn absorb(&mut self, mut later: Self) {
+        self.unread.append(&mut later.unread);
+        self.respellings.append(&mut later.respellings);
+        self.split_clip = self.split_clip.take().or(later.split_clip);
+        self.warnings.append(&mut later.warnings);
+    }
+
     /// Runs a reader, and fails with its first fault.
     pub fn refuse<T>(read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let mut faults = Self::default();

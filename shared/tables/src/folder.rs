@@ -1,6 +1,7 @@
 //! Folders of files: one for each clip, or one for each threshold.
 
-use std::path::{Path, PathBuf};
+use std::ffi::OsStr;
+use std::path::Path;
 
 use walkdir::{DirEntry, WalkDir};
 
@@ -12,6 +13,12 @@ pub const ANNOTATION_EXTENSIONS: [&str; 4] = ["txt", "tsv", "csv", "ann"];
 /// The files with one of these endings in and below `folder`, relative to it and sorted. Hidden files, such as
 /// the `._name.wav` that macOS adds to archives, are left out. Links are followed, and a broken one is listed.
 pub fn files_below(folder: &Path, extensions: &[&str]) -> Result<Vec<String>> {
+    let is_known = |ending: &OsStr| extensions.iter().any(|known| ending.eq_ignore_ascii_case(known));
+    files_where(folder, |path| path.extension().is_some_and(is_known))
+}
+
+/// Like [`files_below`], for the files whose whole paths `keep` accepts.
+pub fn files_where(folder: &Path, keep: impl Fn(&Path) -> bool) -> Result<Vec<String>> {
     let unreadable =
         |cause: &dyn std::error::Error| Error::in_file(folder, format!("cannot read the folder: {cause}"));
     folder.read_dir().map_err(|cause| unreadable(&cause))?;
@@ -28,10 +35,7 @@ pub fn files_below(folder: &Path, extensions: &[&str]) -> Result<Vec<String>> {
                 _ => return Err(unreadable(&error)),
             },
         };
-        if path
-            .extension()
-            .is_some_and(|ending| extensions.iter().any(|known| ending.eq_ignore_ascii_case(known)))
-        {
+        if keep(&path) {
             let name = path.strip_prefix(folder).unwrap_or(&path).to_str();
             let odd_name =
                 || Error::in_file(folder, format!("the name of {path:?} is not printable UTF-8; rename it"));
@@ -43,25 +47,45 @@ pub fn files_below(folder: &Path, extensions: &[&str]) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// The name of the recording that a file of annotations is named after.
+/// The name of the recording that a file of annotations or detections is named after.
 ///
 /// ```
 /// # use sedcoord_tables::recording_of;
 /// let is_recording = |name: &str| name == "owl";
-/// for file in ["owl.txt", "owl.Table.1.selections.txt", "owl_labels.txt"] {
+/// for file in ["owl.txt", "owl.Table.1.selections.txt", "owl_labels.txt", "owl.BirdNET.results.csv"] {
 ///     assert_eq!(recording_of(file, &is_recording), "owl");
 /// }
+/// assert_eq!(recording_of("owl.2.txt", &is_recording), "owl.2");
 /// ```
 pub fn recording_of<'a>(file: &'a str, is_recording: &dyn Fn(&str) -> bool) -> &'a str {
-    let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
+    let mut stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
     if let Some(rest) = without_suffix(stem, ".selections") {
-        return without_suffix(rest.trim_end_matches(|letter: char| letter.is_ascii_digit()), ".table.")
-            .unwrap_or(rest);
+        let unnumbered = rest.trim_end_matches(|letter: char| letter.is_ascii_digit());
+        stem = without_suffix(unnumbered, ".table.").unwrap_or(rest);
     }
-    let shorter = ["labels", "label", "annotations"]
-        .iter()
-        .find_map(|word| without_suffix(stem, word)?.strip_suffix(['.', '_', '-', ' ']));
-    shorter.filter(|shorter| !is_recording(stem) && is_recording(shorter)).unwrap_or(stem)
+    std::iter::successors(Some(stem), |name| without_last_word(name))
+        .find(|name| is_recording(name))
+        .unwrap_or(stem)
+}
+
+/// `name` without a last word that says what kind of file it is. After a full stop that is any word; one with a digit
+/// may instead tell this recording from another.
+fn without_last_word(name: &str) -> Option<&str> {
+    const KINDS: [&str; 9] = [
+        "labels",
+        "label",
+        "annotations",
+        "annotation",
+        "audacity",
+        "raven",
+        "events",
+        "detections",
+        "predictions",
+    ];
+    let of_kind =
+        KINDS.iter().find_map(|word| without_suffix(name, word)?.strip_suffix(['.', '_', '-', ' ']));
+    let is_word = |word: &str| !word.contains(|letter: char| letter.is_numeric() || letter == '/');
+    of_kind.or_else(|| name.rsplit_once('.').filter(|(_, word)| is_word(word)).map(|(rest, _)| rest))
 }
 
 fn without_suffix<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
@@ -69,36 +93,31 @@ fn without_suffix<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
     end.eq_ignore_ascii_case(suffix).then_some(rest)
 }
 
-/// The `.tsv` and `.csv` files directly in a folder, sorted; there must be one. Hidden files, such as the
-/// `._name.tsv` that macOS adds to archives, are left out.
-pub fn list_tables(folder: &Path) -> Result<Vec<PathBuf>> {
-    let unreadable = |cause| Error::in_file(folder, format!("cannot be read as a folder: {cause}"));
-    let mut names = Vec::new();
-    for entry in folder.read_dir().map_err(unreadable)? {
-        let name = entry.map_err(unreadable)?.file_name();
-        let extension = Path::new(&name).extension().unwrap_or_default();
-        let is_table = ["tsv", "csv"].iter().any(|known| extension.eq_ignore_ascii_case(known));
-        if is_table && !name.as_encoded_bytes().starts_with(b".") {
-            names.push(name);
-        }
-    }
-    if names.is_empty() {
-        return Err(Error::in_file(folder, "the folder holds no .tsv or .csv file"));
-    }
-    names.sort_unstable();
-    Ok(names.into_iter().map(|name| folder.join(name)).collect())
+/// Whether the path of a file has a word, outside the name of its `recording`, with which systems name their output.
+pub fn is_named_as_output(file: &str, recording: &str) -> bool {
+    let count = |name: &str| {
+        let words = name.split(|letter: char| !letter.is_alphabetic());
+        let known = ["detections", "predictions", "scores", "birdnet"];
+        words.filter(|word| known.iter().any(|known| word.eq_ignore_ascii_case(known))).count()
+    };
+    count(file) > count(recording)
 }
 
 /// The decimal number that ends a detection file's name.
 ///
 /// ```
-/// # use {sedcoord_tables::threshold_in_name, std::path::Path};
-/// assert_eq!(threshold_in_name(Path::new("predictions_th_0.50.tsv")), Some(0.5));
-/// assert_eq!(threshold_in_name(Path::new("predictions0.5.csv")), Some(0.5));
-/// assert_eq!(threshold_in_name(Path::new("run_2.tsv")), None);
+/// # use sedcoord_tables::threshold_in_name;
+/// assert_eq!(threshold_in_name("predictions_th_0.50.tsv"), Some(0.5));
+/// assert_eq!(threshold_in_name("predictions0.5.csv"), Some(0.5));
+/// assert_eq!(threshold_in_name("run_2.tsv"), None);
 /// ```
-pub fn threshold_in_name(path: &Path) -> Option<f64> {
-    let (before, fraction) = path.file_stem()?.to_str()?.rsplit_once('.')?;
+pub fn threshold_in_name(file: &str) -> Option<f64> {
+    final_decimal(file.rsplit_once('.')?.0)
+}
+
+/// The number with a decimal point that ends `name`.
+pub(crate) fn final_decimal(name: &str) -> Option<f64> {
+    let (before, fraction) = name.rsplit_once('.')?;
     let whole = before.rsplit(|letter: char| !letter.is_ascii_digit()).next()?;
     format!("{whole}.{fraction}").parse().ok()
 }

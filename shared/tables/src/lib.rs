@@ -5,6 +5,9 @@
 //! semicolons all separate cells; quotes, a byte-order mark, any line end, empty rows and a title above the
 //! header change nothing. Whatever could be read in two ways is an [`Error`] that gives the file and line.
 //!
+//! Every command reads events through [`read_annotations`] or [`read_detections`], with the same [`Options`], matches
+//! their names through [`Recordings`], and compares their times with the audio's through [`TimeCheck`].
+//!
 //! ```
 //! # let folder = tempfile::tempdir().unwrap();
 //! # let path = folder.path().join("labels.tsv");
@@ -17,27 +20,44 @@
 
 mod clips;
 mod columns;
+mod confidence;
 mod error;
 mod events;
 mod faults;
 mod folder;
 mod kind;
+mod merges;
 mod names;
+mod options;
+mod recordings;
 mod records;
 mod row;
 mod scores;
+mod spreadsheet;
 mod table;
 mod tags;
+mod text;
+mod timing;
 
 pub use clips::{ClipDuration, ListedFile, read_durations, read_file_list};
-pub use error::{Error, Result};
-pub use events::{ClipEvents, Event, EventTable, Reading, read_annotations, read_detections, read_events};
+pub use confidence::counts_in_scoring;
+pub use error::{Error, Result, counted};
+pub use events::{
+    ClipEvents, Event, EventTable, OperatingPoint, read_annotations, read_detections, read_events,
+};
 pub use faults::Faults;
-pub use folder::{ANNOTATION_EXTENSIONS, files_below, list_tables, recording_of, threshold_in_name};
-pub use kind::{Kind, kind_of};
-pub use names::{clip_id, label_key};
+pub use folder::{
+    ANNOTATION_EXTENSIONS, files_below, files_where, is_named_as_output, recording_of, threshold_in_name,
+};
+pub use kind::{Kind, kind_of, options_for};
+pub use merges::Merges;
+pub use names::{AUDIO_EXTENSIONS, clip_id, label_key};
+pub use options::{NO_COLUMN, Options, Reading, Role};
+pub use recordings::{Place, Recordings};
 pub use scores::{ScoreTable, read_scores};
-pub use tags::{ClipTags, TagTable, read_tags};
+pub use spreadsheet::{escape_formula, holds_inner_formula};
+pub use tags::{ClipTags, Tag, TagTable, read_tags, split_labels};
+pub use timing::{TimeCheck, TimedClip};
 
 /// The largest table that is read: 2 GiB, or about six days of one recording's frame scores.
 pub const MAX_TABLE_BYTES: u64 = 2 << 30;

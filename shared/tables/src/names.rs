@@ -1,6 +1,7 @@
 //! When two spellings mean the same clip or class.
 
 use std::borrow::Cow;
+use std::path::Path;
 
 use foldhash::HashMap;
 use unicode_normalization::UnicodeNormalization;
@@ -9,8 +10,12 @@ use crate::MAX_CLASSES;
 use crate::error::{Error, Result, quoted};
 use crate::row::Row;
 
-const AUDIO_EXTENSIONS: [&str; 12] =
-    ["wav", "flac", "ogg", "oga", "opus", "mp3", "m4a", "aac", "aif", "aiff", "mp4", "webm"];
+/// The endings, in lower case, of audio files.
+pub const AUDIO_EXTENSIONS: [&str; 39] = [
+    "wav", "flac", "ogg", "oga", "opus", "mp3", "m4a", "aac", "aif", "aiff", "mp4", "webm", "wave", "bwf",
+    "rf64", "w64", "mp2", "m4b", "aifc", "caf", "mov", "mka", "mkv", "wma", "wv", "au", "amr", "3gp", "spx",
+    "ac3", "ape", "tta", "wac", "w4v", "sph", "snd", "weba", "mpga", "3ga",
+];
 
 /// What identifies a clip across tables: its name without an audio extension, with accents composed.
 ///
@@ -19,14 +24,13 @@ const AUDIO_EXTENSIONS: [&str; 12] =
 /// assert_eq!(sedcoord_tables::clip_id("Yx_30.000_40.000"), "Yx_30.000_40.000");
 /// ```
 pub fn clip_id(filename: &str) -> Cow<'_, str> {
-    composed(match filename.rsplit_once('.') {
-        Some((stem, extension))
-            if AUDIO_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) =>
-        {
-            stem
-        }
-        _ => filename,
-    })
+    composed(without_audio_extension(filename).unwrap_or(filename))
+}
+
+/// The rest of `filename`, if it has an audio extension.
+pub(crate) fn without_audio_extension(filename: &str) -> Option<&str> {
+    let (stem, extension) = filename.rsplit_once('.')?;
+    AUDIO_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)).then_some(stem)
 }
 
 /// What identifies a class across tables: its label without regard to letter case, letter width or a final
@@ -49,6 +53,8 @@ pub(crate) fn composed(text: &str) -> Cow<'_, str> {
 #[derive(Default)]
 pub(crate) struct Labels {
     names: Vec<String>,
+    /// The line on which each name first appears.
+    lines: Vec<usize>,
     by_spelling: HashMap<String, usize>,
     by_key: HashMap<String, usize>,
     /// Each further spelling of a label, with the error for a reader that does not take them as one.
@@ -56,13 +62,14 @@ pub(crate) struct Labels {
 }
 
 impl Labels {
-    /// The number of `label`, which `row` holds. Its other spellings get the same one.
-    pub fn number(&mut self, label: &str, row: &Row) -> Result<usize> {
+    /// The number of `label`, which `path` holds on `line`. Its other spellings get the same one.
+    pub fn number(&mut self, label: &str, path: &Path, line: usize) -> Result<usize> {
         if let Some(&number) = self.by_spelling.get(label) {
             return Ok(number);
         }
+        let error = |cause: String| Error::at_line(path, line, cause);
         if label.contains(char::is_control) {
-            return Err(row.error(format!("the label {} holds a control character", quoted(label))));
+            return Err(error(format!("the label {} holds a control character", quoted(label))));
         }
         let name = composed(label);
         let number = *self.by_key.entry(label_key(label)).or_insert(self.names.len());
@@ -71,15 +78,24 @@ impl Labels {
             Some(known) => {
                 let (new, known) = (quoted(&name), quoted(known));
                 let cause = format!("the labels {new} and {known} look like one class; spell it one way");
-                self.respellings.push((name.into_owned(), row.error(cause)));
+                self.respellings.push((name.into_owned(), error(cause)));
             }
             None if number == MAX_CLASSES => {
-                return Err(row.error(format!("there are over {MAX_CLASSES} labels")));
+                return Err(error(format!("there are over {MAX_CLASSES} labels")));
             }
-            None => self.names.push(name.into_owned()),
+            None => {
+                self.names.push(name.into_owned());
+                self.lines.push(line);
+            }
         }
         self.by_spelling.insert(label.to_owned(), number);
         Ok(number)
+    }
+
+    /// Adds the labels of the file at `path`, and returns the number that each has here.
+    pub fn absorb(&mut self, mut other: Self, path: &Path) -> Result<Vec<usize>> {
+        self.respellings.append(&mut other.respellings);
+        other.names.iter().zip(other.lines).map(|(name, line)| self.number(name, path, line)).collect()
     }
 
     /// The labels in sorted order, with the `numbers` given out so far changed to match.

@@ -5,8 +5,24 @@
 
 use std::borrow::Cow;
 
-/// A quoted cell that never ends, or has text after its closing quote.
-pub(crate) struct BadQuote;
+use crate::spreadsheet::unescape_formula;
+
+/// What the quotes of one record enclose.
+#[derive(Default)]
+struct Enclosed {
+    separators: usize,
+    /// The most separators in a cell that also holds a line break.
+    separators_across_lines: usize,
+}
+
+/// How the quotes of a record were taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Quotes {
+    /// They enclose cells, or there are none.
+    Regular,
+    /// Some were typed as text, so a cell may start with one.
+    Stray,
+}
 
 /// A position in a table's text.
 #[derive(Clone)]
@@ -21,7 +37,7 @@ impl<'a> Records<'a> {
         Self { rest: text, separator: b'\t', line: 1 }
     }
 
-    /// The same position, with cells separated by this ASCII character.
+    /// The same position, with cells separated by this ASCII character. A run of spaces counts as one.
     pub fn separated_by(&self, separator: u8) -> Self {
         Self { separator, ..self.clone() }
     }
@@ -43,20 +59,55 @@ impl<'a> Records<'a> {
         line
     }
 
-    /// Replaces `cells` with those of the next record, trimmed and unquoted.
-    pub fn read(&mut self, cells: &mut Vec<Cow<'a, str>>) -> Result<(), BadQuote> {
+    pub fn separator(&self) -> u8 {
+        self.separator
+    }
+
+    /// Replaces `cells` with those of the next record, trimmed and unquoted, in a table of so many `columns`.
+    ///
+    /// Raven and Audacity write quotes as they were typed. So where a quote is never closed, or where two ditto
+    /// marks would swallow a row or a column, the line is read again with those quotes as text.
+    pub fn read(&mut self, cells: &mut Vec<Cow<'a, str>>, columns: usize) -> Quotes {
+        let start = self.clone();
+        let is_tabbed = self.separator == b'\t';
+        if let Some(Enclosed { separators, separators_across_lines }) =
+            self.read_cells(cells, Quotes::Regular)
+        {
+            let swallows_row = separators_across_lines >= if is_tabbed { 1 } else { columns.max(2) - 1 };
+            let swallows_column = is_tabbed && separators > 0 && cells.len() + separators == columns;
+            if !swallows_row && !swallows_column {
+                return Quotes::Regular;
+            }
+        }
+        *self = start;
+        self.read_cells(cells, Quotes::Stray);
+        Quotes::Stray
+    }
+
+    /// Fails on a quote that does not enclose a cell, unless `quotes` may be stray.
+    fn read_cells(&mut self, cells: &mut Vec<Cow<'a, str>>, quotes: Quotes) -> Option<Enclosed> {
+        let mut enclosed = Enclosed::default();
         cells.clear();
         loop {
+            if self.separator == b' ' {
+                self.rest = self.rest.trim_start_matches(' ');
+            }
             let end = self.cell_end();
             let cell = trim(&self.rest[..end]);
-            if cell.starts_with('"') {
-                cells.push(self.quoted_cell()?);
-            } else {
-                cells.push(Cow::Borrowed(cell));
-                self.take(end);
+            let quoted = if cell.starts_with('"') { self.quoted_cell(quotes, &mut enclosed) } else { None };
+            match quoted {
+                Some(cell) => cells.push(cell),
+                None if cell.starts_with('"') && quotes == Quotes::Regular => return None,
+                None => {
+                    cells.push(Cow::Borrowed(unescape_formula(cell)));
+                    self.take(end);
+                }
             }
             if self.end_cell() {
-                return Ok(());
+                if self.separator == b' ' {
+                    cells.pop_if(|cell| cell.is_empty());
+                }
+                return Some(enclosed);
             }
         }
     }
@@ -107,24 +158,33 @@ impl<'a> Records<'a> {
         record_over
     }
 
+    /// Moves past the next cell, if quotes enclose it. Among stray quotes, they must do so within the line, and
+    /// before the next tab.
     #[cold]
-    fn quoted_cell(&mut self) -> Result<Cow<'a, str>, BadQuote> {
-        self.rest = &self.rest.trim_start()[1..];
+    fn quoted_cell(&mut self, quotes: Quotes, enclosed: &mut Enclosed) -> Option<Cow<'a, str>> {
+        let text = &self.rest.trim_start()[1..];
+        let is_barrier = |letter| quotes == Quotes::Stray && matches!(letter, '\t' | '\n' | '\r');
         let mut end = 0;
         loop {
-            end += self.rest[end..].find('"').ok_or(BadQuote)?;
-            if !self.rest[end + 1..].starts_with('"') {
+            end += text[end..].find(|letter| letter == '"' || is_barrier(letter))?;
+            if !text[end..].starts_with("\"\"") {
                 break;
             }
             end += 2;
         }
-        let inner = self.take(end);
-        self.line += inner.matches('\n').count();
-        if self.take(self.cell_end()).trim_end() != "\"" {
-            return Err(BadQuote);
+        let inner = &text[..end];
+        let mut after = Self { rest: text[end..].strip_prefix('"')?, ..self.clone() };
+        if !after.take(after.cell_end()).trim_end().is_empty() {
+            return None;
         }
-        let inner = inner.trim();
-        Ok(if inner.contains('"') { inner.replace("\"\"", "\"").into() } else { inner.into() })
+        let separators = inner.matches(char::from(self.separator)).count();
+        enclosed.separators += separators;
+        if inner.contains(['\n', '\r']) {
+            enclosed.separators_across_lines = enclosed.separators_across_lines.max(separators);
+        }
+        *self = Self { line: self.line + inner.matches('\n').count(), ..after };
+        let inner = unescape_formula(inner.trim());
+        Some(if inner.contains('"') { inner.replace("\"\"", "\"").into() } else { inner.into() })
     }
 }
 

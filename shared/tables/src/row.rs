@@ -5,18 +5,32 @@ use std::borrow::Cow;
 use crate::MAX_SECONDS;
 use crate::error::{Error, Result, quoted};
 use crate::names::narrowed;
-use crate::records::Records;
+use crate::records::{Quotes, Records};
 use crate::table::Table;
+
+const UNCLOSED_QUOTE: &str = "a cell that starts with a quote does not end with one";
 
 pub(crate) fn with_decimal_comma(cell: &str) -> Option<f64> {
     let (whole, fraction) = cell.split_once(',')?;
     format!("{whole}.{fraction}").parse().ok()
 }
 
-pub(crate) fn could_be_thousands(cell: &str) -> bool {
-    cell.trim_start_matches(['-', '+']).split_once(',').is_some_and(|(whole, fraction)| {
+/// Whether the cell is a number, with either decimal mark.
+pub(crate) fn is_number(cell: &str) -> bool {
+    let is_digits = || cell.contains(|letter: char| letter.is_ascii_digit());
+    (cell.parse::<f64>().is_ok() || with_decimal_comma(cell).is_some()) && is_digits()
+}
+
+/// Whether the cell could be a whole number in which `mark` sets off the thousands.
+pub(crate) fn could_be_thousands(cell: &str, mark: char) -> bool {
+    cell.trim_start_matches(['-', '+']).split_once(mark).is_some_and(|(whole, fraction)| {
         (1..=3).contains(&whole.len()) && !whole.starts_with('0') && fraction.len() == 3
     })
+}
+
+/// Whether the cell is empty, or holds what pandas or R writes for an empty one.
+pub(crate) fn is_blank(cell: &str) -> bool {
+    matches!(cell, "" | "nan" | "NaN" | "NA")
 }
 
 /// An empty row holds nothing, and nor does a code fence.
@@ -29,27 +43,47 @@ pub(crate) struct Row<'t, 'a> {
     table: &'t Table<'a>,
     pub line: usize,
     cells: Vec<Cow<'a, str>>,
+    quotes: Quotes,
 }
 
 impl<'t, 'a> Row<'t, 'a> {
     pub fn new(table: &'t Table<'a>) -> Self {
-        Self { table, line: 0, cells: Vec::new() }
+        Self { table, line: 0, cells: Vec::new(), quotes: Quotes::Regular }
     }
 
     /// Becomes the next record, and says whether that holds something. A repeat of the header, as in files that
     /// were joined, does not.
     pub fn read(&mut self, records: &mut Records<'a>) -> Result<bool> {
+        let header = &self.table.header.cells;
         self.line = records.line();
-        if records.read(&mut self.cells).is_err() {
-            return Err(self.error("a cell that starts with a quote does not end with one"));
+        self.quotes = records.read(&mut self.cells, header.len());
+        if self.cells.len() > header.len() {
+            self.fit_to_header()?;
         }
-        let (cells, columns) = (self.cells.len(), self.table.header.len());
-        if self.cells.iter().skip(columns).any(|cell| !cell.is_empty()) {
-            return Err(self.error(format!(
-                "the row has {cells} cells but the header has {columns}; quote any cell that holds the separator"
-            )));
+        Ok(holds_something(&self.cells) && self.cells != *header)
+    }
+
+    #[cold]
+    fn fit_to_header(&mut self) -> Result<()> {
+        let header = &self.table.header.cells;
+        let (cells, columns) = (self.cells.len(), header.len());
+        if let Some(label) = self.table.label_with_spaces {
+            let words = self.cells.drain(label..=label + cells - columns).collect::<Vec<_>>().join(" ");
+            self.cells.insert(label, words.into());
+        } else if self.cells[columns..].iter().any(|cell| !cell.is_empty()) {
+            return Err(self.error(if !self.table.has_header() {
+                format!(
+                    "the row has {cells} cells, but without a header only these are known: {}; add a header that \
+                     names the columns",
+                    header.join(", ")
+                )
+            } else if self.quotes == Quotes::Stray {
+                UNCLOSED_QUOTE.into()
+            } else {
+                format!("the row has {cells} cells but the header has {columns}; quote any cell that holds the separator")
+            }));
         }
-        Ok(holds_something(&self.cells) && self.cells != self.table.header)
+        Ok(())
     }
 
     pub fn error(&self, cause: impl ToString) -> Error {
@@ -59,7 +93,7 @@ impl<'t, 'a> Row<'t, 'a> {
     /// An error that shows the cell and its column.
     #[cold]
     pub fn cell_error(&self, column: usize, cause: &str) -> Error {
-        let name = self.table.header[column].escape_debug();
+        let name = self.table.header.cells[column].escape_debug();
         self.error(match self.text(column) {
             "" => format!("{name} is empty"),
             cell => format!("{name} {} {cause}", quoted(cell)),
@@ -70,18 +104,42 @@ impl<'t, 'a> Row<'t, 'a> {
         self.cells.get(column).map_or("", |cell| cell)
     }
 
-    /// Whether the cell is empty, or holds what pandas or R writes for an empty one.
     pub fn is_blank(&self, column: usize) -> bool {
-        matches!(self.text(column), "" | "nan" | "NaN" | "NA")
+        is_blank(self.text(column))
+    }
+
+    /// The text of a cell that is used. In a table that quotes its cells, a stray quote there is a slip.
+    pub fn words(&self, column: usize) -> Result<&str> {
+        let text = self.text(column);
+        if self.quotes == Quotes::Stray && text.starts_with('"') {
+            if text == "\"" {
+                return Err(
+                    self.cell_error(column, "is a ditto mark, or a quote that is not closed; write it out")
+                );
+            }
+            if self.table.has_header() && !self.table.header.is_ravens() {
+                return Err(self.error(UNCLOSED_QUOTE));
+            }
+        }
+        Ok(text)
     }
 
     /// A file name or a label: not empty, and safe to print.
     pub fn name(&self, column: usize) -> Result<&str> {
-        let name = self.text(column);
+        let name = self.words(column)?;
         if name.is_empty() || name.contains(char::is_control) {
             return Err(self.cell_error(column, "holds a control character"));
         }
         Ok(name)
+    }
+
+    /// Fails if the cell heads a spreadsheet's row of totals.
+    pub fn refuse_totals(&self, column: usize) -> Result<()> {
+        let word = self.text(column).trim_end_matches(':');
+        if ["total", "totals", "grand total", "sum"].iter().any(|total| word.eq_ignore_ascii_case(total)) {
+            return Err(self.cell_error(column, "looks like a row of totals, not a clip; remove the row"));
+        }
+        Ok(())
     }
 
     /// A clip's file name. A spreadsheet's row of totals would otherwise pass for a very long clip.
@@ -92,12 +150,8 @@ impl<'t, 'a> Row<'t, 'a> {
                 self.error(format!("the row {row} has no filename; remove any row of units or totals"))
             );
         }
-        let name = self.name(column)?;
-        let word = name.trim_end_matches(':');
-        if ["total", "totals", "grand total", "sum"].iter().any(|total| word.eq_ignore_ascii_case(total)) {
-            return Err(self.cell_error(column, "looks like a row of totals, not a clip; remove the row"));
-        }
-        Ok(name)
+        self.refuse_totals(column)?;
+        self.name(column)
     }
 
     /// A number, which may be infinite but is never NaN.
@@ -118,7 +172,9 @@ impl<'t, 'a> Row<'t, 'a> {
             return Ok(number);
         }
         match with_decimal_comma(cell) {
-            Some(number) if self.table.has_decimal_commas() => Ok(number),
+            Some(number) if self.table.has_decimal_commas() => {
+                self.table.refuse_thousands(column).map(|()| number)
+            }
             Some(_) => Err(self.cell_error(
                 column,
                 "could have a decimal comma or a thousands separator; write it with a decimal point",

@@ -5,10 +5,11 @@ use std::path::Path;
 use foldhash::HashSet;
 
 use crate::MAX_CLASSES;
+use crate::columns::Column;
 use crate::error::{Result, quoted};
 use crate::names::{composed, label_key};
 use crate::row::as_seconds;
-use crate::table::{Table, with_table};
+use crate::table::{Table, Wanted, with_table};
 
 /// How far a frame's onset may be from the previous offset: `i * hop + hop` is not always `(i + 1) * hop`.
 const ROUNDING_SECONDS: f64 = 1e-9;
@@ -26,7 +27,7 @@ pub struct ScoreTable {
 
 /// Reads one clip's scores. There must be a frame, and each must start where the previous one ends.
 pub fn read_scores(path: &Path) -> Result<ScoreTable> {
-    with_table(path, ["onset", "offset"], |table, [start, end]| {
+    with_table(path, Wanted::plain(&[Column::Onset, Column::Offset]), |table, [start, end]| {
         let (columns, classes) = class_columns(table, [start, end])?;
         let frames = table.estimate_rows();
         let mut edges = Vec::with_capacity(frames + 1);
@@ -69,7 +70,7 @@ fn add_frame(edges: &mut Vec<f64>, onset: f64, offset: f64) -> std::result::Resu
 /// Every column is a class, except the times and the row numbers that pandas writes.
 fn class_columns(table: &Table, times: [usize; 2]) -> Result<(Vec<usize>, Vec<String>)> {
     let (mut columns, mut classes, mut seen) = (Vec::new(), Vec::new(), HashSet::default());
-    for (column, name) in table.header.iter().enumerate() {
+    for (column, name) in table.header.cells.iter().enumerate() {
         if times.contains(&column) || matches!(&**name, "" | "index" | "Unnamed: 0") {
             continue;
         }

@@ -4,15 +4,18 @@ use std::path::Path;
 
 use foldhash::HashSet;
 
+use crate::columns::Column;
+use crate::confidence::ConfidenceColumn;
 use crate::error::{Result, quoted};
 use crate::faults::{Faults, join_group};
 use crate::names::{Grouped, Labels, label_key};
-use crate::table::with_table;
+use crate::options::{Options, Role};
+use crate::table::{Wanted, with_table};
 
 const SEPARATORS: [char; 3] = [',', ';', '|'];
 
 /// A table with the columns `filename` and `event_labels`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct TagTable {
     /// Every label in the table, sorted.
     pub labels: Vec<String>,
@@ -21,7 +24,7 @@ pub struct TagTable {
 }
 
 /// The classes heard somewhere in one clip.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct ClipTags {
     /// The name as written.
     pub filename: String,
@@ -29,16 +32,36 @@ pub struct ClipTags {
     pub line: usize,
     /// What the `group` column says, if anything.
     pub group: Option<String>,
-    /// Indices into [`TagTable::labels`], sorted and distinct; there may be none.
-    pub labels: Vec<usize>,
+    /// Sorted, and each label once; there may be none.
+    pub tags: Vec<Tag>,
+}
+
+/// One label of a clip.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Tag {
+    /// An index into [`TagTable::labels`].
+    pub label: usize,
+    /// The highest that a row gives it, from 0 to 1. It is 1 where the table gives none.
+    pub confidence: f64,
+}
+
+impl Tag {
+    /// Sorts `tags` by label, and keeps the most confident of each.
+    pub fn tidy(tags: &mut Vec<Self>) {
+        tags.sort_unstable_by(|a, b| a.label.cmp(&b.label).then(b.confidence.total_cmp(&a.confidence)));
+        tags.dedup_by_key(|tag| tag.label);
+    }
 }
 
 /// Reads weak labels, which commas, semicolons or bars separate within their cell. A label that holds one of
 /// those stays whole if it is among the `known`. A clip with several rows has the tags of all.
-pub fn read_tags(path: &Path, known: &[&str], faults: &mut Faults) -> Result<TagTable> {
+pub fn read_tags(path: &Path, options: &Options, known: &[&str], faults: &mut Faults) -> Result<TagTable> {
     let splitter = Splitter::new(known);
-    with_table(path, ["filename", "event_labels"], |table, [filename, tags]| {
-        let (mut labels, mut grouped, group) = (Labels::default(), Grouped::new(), table.column("group")?);
+    let wanted = Wanted { columns: &[Column::Filename, Column::Tags], options, role: Some(Role::Set) };
+    with_table(path, wanted, |table, [filename, tags]| {
+        let (mut labels, mut grouped) = (Labels::default(), Grouped::new());
+        let group = table.column(Column::Group)?;
+        let confidence = ConfidenceColumn::of(table, options, Role::Set, &mut faults.warnings)?;
         table.for_each_row_noting(&mut faults.unread, |row| {
             let clip = grouped.clip(row, filename, |filename| ClipTags {
                 filename,
@@ -47,21 +70,25 @@ pub fn read_tags(path: &Path, known: &[&str], faults: &mut Faults) -> Result<Tag
             })?;
             join_group(&mut clip.group, row, group, &mut faults.split_clip);
             if !row.is_blank(tags) {
-                for label in splitter.split(row.text(tags)).map_err(|cause| row.error(cause))? {
-                    clip.labels.push(labels.number(label, row)?);
+                let confidence = confidence.map_or(Ok(1.0), |column| column.read(row))?;
+                for label in splitter.split(row.words(tags)?).map_err(|cause| row.error(cause))? {
+                    clip.tags.push(Tag { label: labels.number(label, path, row.line)?, confidence });
                 }
             }
             Ok(())
         })?;
         faults.respellings.append(&mut labels.respellings);
         let mut clips = grouped.clips;
-        let labels = labels.into_sorted(clips.iter_mut().flat_map(|clip| &mut clip.labels));
-        for clip in &mut clips {
-            clip.labels.sort_unstable();
-            clip.labels.dedup();
-        }
+        let numbers = clips.iter_mut().flat_map(|clip| &mut clip.tags).map(|tag| &mut tag.label);
+        let labels = labels.into_sorted(numbers);
+        clips.iter_mut().for_each(|clip| Tag::tidy(&mut clip.tags));
         Ok(TagTable { labels, clips })
     })
+}
+
+/// Cuts a list that the user typed into labels, as a cell of tags is cut. The error is the cause.
+pub fn split_labels<'a>(list: &'a str, known: &[&str]) -> std::result::Result<Vec<&'a str>, String> {
+    Splitter::new(known).split(list)
 }
 
 /// Cuts a cell into labels.

@@ -30,7 +30,12 @@ fn clips(table: &EventTable) -> Vec<(&str, &[Event])> {
 fn events_are_grouped_by_clip_with_sorted_labels() {
     let table = read(read_events, CLEAN).unwrap();
     assert_eq!(table.labels, ["Café", "Dog"]);
-    let events = [Event { label: 1, onset: 0.5, offset: 1.25 }, Event { label: 0, onset: 2.0, offset: 3.0 }];
+    let events = [(1, 0.5, 1.25), (0, 2.0, 3.0)].map(|(label, onset, offset)| Event {
+        label,
+        onset,
+        offset,
+        confidence: 1.0,
+    });
     assert_eq!(clips(&table), [("a.wav", &events[..]), ("b.wav", &[])]);
     assert_eq!(table.clips[1].line, 3);
 }
@@ -53,6 +58,18 @@ fn every_way_of_saving_gives_the_same_events() {
         CLEAN.replace(HEADER, "File Name\tONSET (s)\tOffset\tEvent label\n"),
         CLEAN.replace("b.wav", &format!("{HEADER}b.wav")),
         CLEAN.trim_end().into(),
+        CLEAN.replace(HEADER, ""),
+        CLEAN.replace(HEADER, "System output\n\n").replace("\t\t\t", ""),
+        CLEAN.replace(HEADER, "").replace('\t', " "),
+        CLEAN.replace(HEADER, "").replace(".wav\t", ".wav\tpark\t"),
+        CLEAN.replace(HEADER, "segment_id\tstart_time_seconds\tend_time_seconds\tlabel\n"),
+        CLEAN.replace(HEADER, "sound.files\tBegin.Time..s.\tEnd.Time..s.\tSpecies\n"),
+        CLEAN.replace("offset", "Duration [s]").replace("1.25", "0.75").replace("\t3\t", "\t1\t"),
+        format!("# {}", CLEAN.replace('\t', " ")),
+        "\"filename\" \"onset\" \"offset\" \"event_label\"\n\"1\" \"a.wav\" 0.5 1.25 \"Dog\"\n\"2\" \"b.wav\" NA NA NA\n\"3\" \"a.wav\" 2 3 \"Café\"\n".into(),
+        CLEAN.replace('\n', "\t\"\n").replacen('"', "notes", 1),
+        CLEAN.replace('\n', "\t\"\n").replacen('"', "notes", 1).replace('\t', ","),
+        CLEAN.replace("label\n", "label\tnotes\n").replace("Dog", "Dog\t\"far off,\nfaint\""),
         format!("\u{feff}{CLEAN}"),
         format!("\"Labels, final\n\nExported\tyesterday\n{CLEAN}"),
         format!("```tsv\n{CLEAN}```\n"),
@@ -105,9 +122,14 @@ fn a_bad_row_is_refused_with_its_line() {
 #[test]
 fn a_bad_file_is_refused_with_the_cause() {
     assert_refused(read(read_events, "\n"), None, "is empty");
-    assert_refused(read(read_events, "a.wav\t0\t1\tDog\n"), None, "has no header");
+    assert_refused(read(read_events, "who\tfrom\tto\na.wav\t0\t1\n"), None, "--onset-column");
     assert_refused(
-        read(read_events, "Title\nfilename\tonset\toffset\n"),
+        read(read_events, format!("{HEADER}a.wav\t0,5\t1,5\tDog\nb.wav\t1\t1.800\tDog")),
+        3,
+        "thousands",
+    );
+    assert_refused(
+        read(read_events, "Title\nfilename\tonset\toffset\na.wav\t0\t1\n"),
         2,
         "no column is named event_label",
     );
@@ -122,6 +144,12 @@ fn a_bad_file_is_refused_with_the_cause() {
 
 #[test]
 fn detections_may_be_absent_or_start_early() {
+    let read_detections: fn(&Path) -> Result<EventTable> = |path| {
+        let read = |faults: &mut Faults| {
+            read_detections(path, &Reading::new(Role::Detections, &Recordings::default()), faults)
+        };
+        Ok(Faults::refuse(read)?.remove(0).table)
+    };
     assert_eq!(read(read_detections, HEADER).unwrap().clips, []);
     let table =
         read(read_detections, ",event_label,onset,offset,filename\n0,\"A \"\"B\"\", C\",-0.01,1,a.wav")
@@ -132,14 +160,17 @@ fn detections_may_be_absent_or_start_early() {
 #[test]
 fn tags_lists_and_durations_name_each_clip_once() {
     let table = read(
-        |path| Faults::refuse(|faults| read_tags(path, &[], faults)),
-        "filename\tevent_labels\na.wav\tDog, Cat\nb.wav\t\na.wav\tDog,Bird\n",
+        |path| Faults::refuse(|faults| read_tags(path, &Options::default(), &[], faults)),
+        "filename\tevent_labels\tconfidence\na.wav\tDog, Cat\t0.25\nb.wav\t\na.wav\tDog,Bird\n",
     )
     .unwrap();
     assert_eq!(table.labels, ["Bird", "Cat", "Dog"]);
-    assert_eq!(table.clips.iter().map(|clip| &*clip.labels).collect::<Vec<_>>(), [&[0, 1, 2][..], &[]]);
+    let tags = [(0, 1.0), (1, 0.25), (2, 1.0)].map(|(label, confidence)| Tag { label, confidence });
+    assert_eq!(table.clips.iter().map(|clip| &*clip.tags).collect::<Vec<_>>(), [&tags[..], &[]]);
 
-    let files = read(read_file_list, "filename\na, b.wav\nc.wav\na, b.wav\n").unwrap();
+    let files =
+        read(|path| read_file_list(path, &Options::default()), "filename\na, b.wav\nc.wav\na, b.wav\n")
+            .unwrap();
     assert_eq!(
         files.iter().map(|file| (&*file.filename, file.line)).collect::<Vec<_>>(),
         [("a, b.wav", 2), ("c.wav", 3)]

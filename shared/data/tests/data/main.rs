@@ -1,5 +1,6 @@
 //! Data sets as users bring them.
 
+mod annotations;
 mod bad_input;
 mod check;
 mod classes;

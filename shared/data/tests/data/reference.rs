@@ -45,9 +45,14 @@ fn deseds_own_tables_have_their_rows_and_clips() {
         0.2871594438738916
     );
     // Three of its 2247 tags repeat one in their row.
-    let weak = tables::Faults::refuse(|faults| tables::read_tags(&table("weak"), &[], faults)).unwrap();
-    assert_eq!((weak.clips.len(), weak.clips.iter().map(|clip| clip.labels.len()).sum()), (1578, 2244));
-    assert_eq!(tables::read_file_list(&table("unlabel_in_domain")).unwrap().len(), 14_412);
+    let weak =
+        tables::Faults::refuse(|faults| tables::read_tags(&table("weak"), &Default::default(), &[], faults))
+            .unwrap();
+    assert_eq!((weak.clips.len(), weak.clips.iter().map(|clip| clip.tags.len()).sum()), (1578, 2244));
+    assert_eq!(
+        tables::read_file_list(&table("unlabel_in_domain"), &Default::default()).unwrap().len(),
+        14_412
+    );
     assert_eq!(tables::read_durations(&table("public_meta")).unwrap().len(), 699);
     let seconds: f64 =
         tables::read_durations(&table("validation_durations")).unwrap().iter().map(|clip| clip.seconds).sum();

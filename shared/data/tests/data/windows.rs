@@ -17,6 +17,7 @@ fn recording(frames: u64, sample_rate: u32, events: Vec<Event>) -> Recording {
         frames,
         stated_seconds: None,
         events,
+        soft_tags: Vec::new(),
         tags: Vec::new(),
     }
 }
@@ -37,7 +38,8 @@ fn long_recordings_make_windows_that_end_with_them() {
 #[test]
 fn targets_cover_the_frames_that_an_event_touches_in_each_window() {
     let events = [(0, 0.064, 0.129), (1, 9.9, 10.1), (2, 5.0, 5.0), (2, 19.99, 21.0)];
-    let events = events.map(|(class, onset, offset)| Event { class, onset, offset }).to_vec();
+    let events =
+        events.map(|(class, onset, offset)| Event { class, onset, offset, confidence: 1.0 }).to_vec();
     let set = Set { recordings: vec![recording(320_000, 16_000, events)], ..Set::default() };
     let (geometry, windows) = (Settings::default().geometry(), set.windows(&Features::default()));
     let active = |window| {

@@ -1,161 +1,266 @@
-//! The ground truth's clips with their durations, and the classes of all the files together.
+//! The ground truth's clips with their durations.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use foldhash::HashMap;
 use rayon::prelude::*;
-use sedcoord_tables::{self as tables, ClipEvents, Faults, Reading, clip_id, label_key};
+use sedcoord_tables::{
+    self as tables, ClipDuration, ClipEvents, Faults, Reading, Recordings, Role, TimeCheck, TimedClip,
+    clip_id, counts_in_scoring,
+};
 
-use super::{Durations, Notes, Request};
+use super::classes::Classes;
+use super::scores::ScoreSet;
+use super::{Durations, Notes};
 use crate::error::Result;
 use crate::event::Event;
 use crate::truth::{Clip, Truth};
 
-/// Class names, in the spelling and order in which they were first met.
-pub(super) struct Classes {
-    pub names: Vec<String>,
-    by_key: HashMap<String, usize>,
+/// Times that differ by this factor are in different units. Half of the thousand between seconds and milliseconds
+/// leaves room for clips that are partly empty.
+pub(super) const OTHER_UNIT: f64 = 500.0;
+
+/// The recordings whose durations can be known.
+pub(super) enum KnownClips<'a> {
+    Table {
+        path: &'a Path,
+        recordings: Box<Recordings>,
+        rows: Vec<ClipDuration>,
+    },
+    Audio {
+        recordings: &'a Recordings,
+        measure: &'a (dyn Fn(&Path) -> std::result::Result<f64, String> + Sync),
+    },
 }
 
-impl Classes {
-    pub fn new<'a>(labels: impl Iterator<Item = &'a String>) -> Self {
-        let (mut names, mut by_key) = (Vec::new(), HashMap::default());
-        for label in labels {
-            by_key.entry(label_key(label)).or_insert_with(|| {
-                names.push(label.clone());
-                names.len() - 1
-            });
+impl<'a> KnownClips<'a> {
+    pub fn read(durations: Durations<'a>) -> Result<Self> {
+        let path = match durations {
+            Durations::Measured { recordings, measure } => return Ok(Self::Audio { recordings, measure }),
+            Durations::Table(path) => path,
+        };
+        let rows = tables::read_durations(path)?;
+        let mut by_id = HashMap::default();
+        for ClipDuration { filename, line, .. } in &rows {
+            if let Some(earlier) = by_id.insert(clip_id(filename), filename) {
+                let cause = format!(
+                    "{filename:?} and {earlier:?} differ only in their extension, so they would be one clip"
+                );
+                return Err(tables::Error::at_line(path, *line, cause).into());
+            }
         }
-        Self { names, by_key }
+        let recordings =
+            Box::new(Recordings::new(None, rows.iter().map(|row| row.filename.clone()).collect()));
+        Ok(Self::Table { path, recordings, rows })
     }
 
-    /// The class of each label, all of which were among those given to [`Self::new`].
-    pub fn indices(&self, labels: &[String]) -> Vec<usize> {
-        labels.iter().map(|label| self.by_key[&label_key(label)]).collect()
+    pub fn recordings(&self) -> &Recordings {
+        match self {
+            Self::Table { recordings, .. } => recordings,
+            Self::Audio { recordings, .. } => recordings,
+        }
     }
-}
 
-/// A table's events, with its labels turned into classes.
-pub(super) fn events<'a>(clip: &'a ClipEvents, classes: &'a [usize]) -> impl Iterator<Item = Event> + 'a {
-    clip.events.iter().map(|event| Event {
-        class: classes[event.label],
-        onset: event.onset,
-        offset: event.offset,
-    })
+    /// The seconds that a clip lasts, or why they are unknown.
+    fn seconds(&self, clip: &ClipEvents) -> std::result::Result<f64, String> {
+        match self {
+            Self::Table { path, rows, .. } => clip
+                .recording
+                .map(|row| rows[row].seconds)
+                .ok_or_else(|| format!("it is not in {}", path.display())),
+            Self::Audio { recordings, measure } => {
+                let name = clip.recording.map_or(&clip.filename, |index| &recordings.names()[index]);
+                measure(&recordings.folder().unwrap_or(Path::new("")).join(name))
+            }
+        }
+    }
 }
 
 pub(super) struct Reference<'a> {
     pub path: &'a Path,
+    known: &'a KnownClips<'a>,
     labels: Vec<String>,
-    /// By clip id.
-    pub clips: BTreeMap<String, ReferenceClip>,
+    faults: Faults,
+    /// In the order of their ids.
+    pub clips: Vec<ReferenceClip>,
+    /// The position in `clips` of each known recording.
+    by_recording: Vec<Option<usize>>,
+    /// The positions of the clips that are files outside the known recordings, by their ids.
+    by_id: HashMap<String, usize>,
 }
 
 pub(super) struct ReferenceClip {
     pub rows: ClipEvents,
-    duration: f64,
+    pub duration: f64,
     /// False if the rows are from the table of durations.
     listed: bool,
 }
 
 impl<'a> Reference<'a> {
-    pub fn read(&Request { truth: path, label_column, durations, .. }: &Request<'a>) -> Result<Self> {
-        let mut known = match durations {
-            Durations::Table(file) => {
-                by_id(file, tables::read_durations(file)?, |clip| (&clip.filename, clip.line))?
-            }
-            Durations::Measured(_) => BTreeMap::new(),
+    pub fn read(path: &'a Path, reading: &Reading, known: &'a KnownClips<'a>) -> Result<Self> {
+        let mut faults = Faults::default();
+        let table = tables::read_annotations(path, reading, &mut faults);
+        let table = faults.unread.first().cloned().map_or(table, Err)?;
+        let mut reference = Self {
+            path,
+            known,
+            labels: table.labels,
+            faults,
+            clips: Vec::new(),
+            by_recording: Vec::new(),
+            by_id: HashMap::default(),
         };
-        let is_recording = |name: &str| match durations {
-            Durations::Table(_) => known.contains_key(&*clip_id(name)),
-            Durations::Measured(measure) => measure(name).is_ok(),
-        };
-        let reading = Reading { is_recording: &is_recording, label_column, default_label: None };
-        let table = Faults::refuse(|faults| tables::read_annotations(path, &reading, faults))?;
-        if table.labels.is_empty() {
-            return Err(tables::Error::in_file(path, "the ground truth has no events").into());
+        if reference.labels.is_empty() {
+            let why =
+                reference.faults.warnings.first().map(|warning| format!(" ({warning})")).unwrap_or_default();
+            return Err(tables::Error::in_file(path, format!("the ground truth has no events{why}")).into());
         }
-        let listed = by_id(path, table.clips, |clip| (&clip.filename, clip.line))?;
-        let unknown = |rows: &ClipEvents, why: String| {
-            tables::Error::at_line(
-                rows.file.as_deref().unwrap_or(path),
-                rows.line,
-                format!("{:?} has no duration: {why}", rows.filename),
-            )
-        };
+        // The duration is filled in once it is known which clips are scored.
+        let listed = table.clips.into_iter().map(|rows| ReferenceClip { rows, duration: 0.0, listed: true });
+        reference.clips.extend(listed);
+        reference.index();
+        if let KnownClips::Table { rows, .. } = known {
+            for (index, row) in
+                rows.iter().enumerate().filter(|(index, _)| reference.by_recording[*index].is_none())
+            {
+                let (filename, recording) = (row.filename.clone(), Some(index));
+                let rows = ClipEvents { filename, recording, line: row.line, ..ClipEvents::default() };
+                reference.clips.push(ReferenceClip { rows, duration: 0.0, listed: false });
+            }
+        }
+        reference.clips.sort_by_cached_key(|clip| clip_id(&clip.rows.filename).into_owned());
+        Ok(reference)
+    }
 
-        let mut clips = BTreeMap::new();
-        let seconds: Vec<_> = match durations {
-            Durations::Measured(measure) => {
-                listed.par_iter().map(|(_, rows)| measure(&rows.filename)).collect()
+    fn index(&mut self) {
+        self.by_recording = vec![None; self.known.recordings().names().len()];
+        self.by_id.clear();
+        for (position, ReferenceClip { rows, .. }) in self.clips.iter().enumerate() {
+            match rows.recording {
+                Some(recording) => self.by_recording[recording] = Some(position),
+                None => drop(self.by_id.insert(clip_id(&rows.filename).into_owned(), position)),
             }
-            Durations::Table(file) => {
-                let absent = || format!("it is not in {}", file.display());
-                let seconds =
-                    listed.keys().map(|id| known.remove(id).map(|clip| clip.seconds).ok_or_else(absent));
-                let seconds = seconds.collect();
-                for (id, clip) in known {
-                    let rows =
-                        ClipEvents { filename: clip.filename, line: clip.line, ..ClipEvents::default() };
-                    clips.insert(id, ReferenceClip { rows, duration: clip.seconds, listed: false });
-                }
-                seconds
-            }
-        };
-        for ((id, rows), duration) in listed.into_iter().zip(seconds) {
-            let duration = duration.map_err(|why| unknown(&rows, why))?;
-            clips.insert(id, ReferenceClip { rows, duration, listed: true });
         }
-        Ok(Self { path, labels: table.labels, clips })
+    }
+
+    /// The position of the clip that a system's `name` means, which may be that of a known `recording`.
+    pub fn position(&self, name: &str, recording: Option<usize>) -> Option<usize> {
+        let outside = (!self.by_id.is_empty()).then(|| self.by_id.get(&*clip_id(name)).copied()).flatten();
+        outside.or_else(|| self.by_recording[recording?])
     }
 
     pub fn labels(&self) -> &[String] {
         &self.labels
     }
 
-    /// Keeps a clip that only the durations name if the systems were run on it, as one without events.
-    pub fn settle_unlisted_clips(&mut self, was_run_on: impl Fn(&str) -> bool, notes: &mut Notes) {
-        let unlisted = self.clips.iter().filter(|(_, clip)| !clip.listed).map(|(id, _)| id.as_str());
-        let (kept, left_out) = unlisted.partition(|id| was_run_on(id));
-        notes.list("clips with a duration but no ground truth, taken to have no events", kept);
-        notes.list("clips with a duration but neither ground truth nor scores, left out", left_out);
-        self.clips.retain(|id, clip| clip.listed || was_run_on(id));
+    /// An error at the place where the ground truth first names `clip`.
+    pub fn error_at(&self, clip: &ClipEvents, cause: String) -> tables::Error {
+        tables::Error::at_line(clip.file.as_deref().unwrap_or(self.path), clip.line, cause)
     }
 
-    pub fn to_truth(&self, classes: &Classes) -> Result<Truth> {
+    /// Decides which clips are scored, given the systems that have frame scores, and finds their durations.
+    ///
+    /// A clip that only the durations name has no events, if the systems were run on it. Detections leave out a clip
+    /// in which nothing was found, so they are taken to cover every clip.
+    pub fn settle_clips(&mut self, systems: &[&ScoreSet], notes: &mut Notes) -> Result<()> {
+        notes.0.append(&mut self.faults.warnings);
+        self.index();
+        let mut runs = vec![0; self.clips.len()];
+        for system in systems {
+            system.positions(self).for_each(|position| runs[position] += 1);
+        }
+        let has_whole_sets = !systems.is_empty() && systems.iter().all(|system| system.is_whole_set);
+        if let KnownClips::Audio { recordings, .. } = self.known
+            && !has_whole_sets
+        {
+            let unnamed =
+                recordings.names().iter().zip(&self.by_recording).filter(|(_, clip)| clip.is_none());
+            let what = "audio files that the ground truth does not name, left out";
+            notes.list(what, &Vec::from_iter(unnamed.map(|(name, _)| name)));
+        }
+
+        let (mut eventless, mut unscored, mut in_other_sets) = (Vec::new(), Vec::new(), Vec::new());
+        let mut runs = runs.into_iter();
+        self.clips.retain(|clip| {
+            let runs = runs.next().unwrap_or(0);
+            let (names, is_kept) = match clip.listed {
+                true if has_whole_sets && runs == 0 => (&mut in_other_sets, false),
+                true => return true,
+                false if runs >= systems.len() => (&mut eventless, true),
+                false => (&mut unscored, false),
+            };
+            names.push(clip_id(&clip.rows.filename).into_owned());
+            is_kept
+        });
+        notes.list("clips with a duration but no ground truth, taken to have no events", &eventless);
+        notes.list("clips with a duration but neither ground truth nor scores, left out", &unscored);
+        notes.list("annotated clips that are not in the test set of the scores, left out", &in_other_sets);
+        if !self.clips.iter().any(|clip| clip.listed) {
+            let cause =
+                format!("it names none of the clips that {} has scores for", systems[0].path.display());
+            return Err(tables::Error::in_file(self.path, cause).into());
+        }
+        self.index();
+
+        let seconds: Vec<_> = self.clips.par_iter().map(|clip| self.known.seconds(&clip.rows)).collect();
+        for (position, seconds) in seconds.into_iter().enumerate() {
+            let rows = &self.clips[position].rows;
+            let unknown = |why| self.error_at(rows, format!("{:?} has no duration: {why}", rows.filename));
+            self.clips[position].duration = seconds.map_err(unknown)?;
+        }
+        Ok(())
+    }
+
+    pub fn to_truth(&self, classes: &Classes, notes: &mut Notes) -> Result<Truth> {
+        classes.refuse_respellings(&self.faults.respellings)?;
         let indices = classes.indices(&self.labels);
-        let clips = self.clips.values().map(|clip| Clip {
-            name: clip.rows.filename.clone(),
-            duration: clip.duration,
-            events: events(&clip.rows, &indices).collect(),
+        let (mut check, mut unsure) = (TimeCheck::default(), 0);
+        let clips = self.clips.iter().map(|ReferenceClip { rows, duration, .. }| {
+            let timed = TimedClip { name: &rows.filename, seconds: *duration, may_run_on: rows.may_run_on };
+            let events =
+                rows.events.iter().filter_map(|&tables::Event { label, onset, offset, confidence }| {
+                    let class = indices[label]?;
+                    check.add(timed, onset, offset);
+                    unsure += usize::from(!counts_in_scoring(confidence));
+                    counts_in_scoring(confidence).then_some(Event { class, onset, offset })
+                });
+            Clip { name: rows.filename.clone(), duration: *duration, events: events.collect() }
         });
         let mut truth = Truth::new(classes.names.clone(), clips)?;
-        truth
-            .clips
-            .iter_mut()
-            .zip(self.clips.values())
-            .for_each(|(clip, source)| clip.listed = source.listed);
+        truth.clips.iter_mut().zip(&self.clips).for_each(|(clip, source)| clip.listed = source.listed);
+        notes.times(check, self.path, Role::Truth)?;
+        if truth.clips.iter().all(|clip| clip.annotations.is_empty()) {
+            let which = if unsure > 0 {
+                "with a confidence above 0.5"
+            } else {
+                "of the classes and clips that are scored"
+            };
+            return Err(
+                tables::Error::in_file(self.path, format!("the ground truth has no events {which}")).into()
+            );
+        }
+        if unsure > 0 {
+            notes.0.push(format!(
+                "{}: annotations with a confidence of 0.5 or less, left out: {unsure}",
+                self.path.display()
+            ));
+        }
+        self.note_long_durations(notes);
         Ok(truth)
     }
-}
 
-/// Keys a table's clips by id. Two with the same one, such as `a.wav` and `a.flac`, could not be told apart.
-fn by_id<T>(
-    path: &Path,
-    clips: Vec<T>,
-    name_and_line: impl Fn(&T) -> (&String, usize),
-) -> Result<BTreeMap<String, T>> {
-    let mut keyed = BTreeMap::new();
-    for clip in clips {
-        let (name, line) = name_and_line(&clip);
-        let id = clip_id(name).into_owned();
-        if let Some((earlier, _)) = keyed.get(&id).map(&name_and_line) {
-            let cause =
-                format!("{name:?} and {earlier:?} differ only in their extension, so they would be one clip");
-            return Err(tables::Error::at_line(path, line, cause).into());
+    /// Durations in milliseconds would make false positives all but free. Events alone cannot prove them to be that.
+    fn note_long_durations(&self, notes: &mut Notes) {
+        let KnownClips::Table { path, .. } = self.known else { return };
+        let is_early = |clip: &ReferenceClip| {
+            clip.rows.events.iter().all(|event| event.offset * OTHER_UNIT < clip.duration)
+        };
+        if self.clips.iter().all(is_early) {
+            notes.0.push(format!(
+                "{}: every annotation ends within the first 1/{OTHER_UNIT} of its clip; if these durations are not in \
+                 seconds, PSDS is too high",
+                path.display()
+            ));
         }
-        keyed.insert(id, clip);
     }
-    Ok(keyed)
 }

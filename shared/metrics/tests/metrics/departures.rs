@@ -133,7 +133,7 @@ fn one_scored_clip(truth: &str, durations: &str) -> Folder {
     Folder::new(&[
         ("truth.tsv", &format!("{EVENTS}|a.wav,0,1,Cat|{truth}")),
         ("durations.tsv", &format!("filename,duration|a.wav,180|{durations}")),
-        ("scores/a.tsv", "onset,offset,Cat|0,1,0.6|1,2,0|2,3,0.9"),
+        ("scores/a.tsv", "onset,offset,Cat|0,1,0.6|1,2,0|2,3,0.9|3,180,0"),
     ])
 }
 
@@ -163,7 +163,7 @@ fn a_clip_that_only_the_durations_name_counts_if_it_has_scores() {
     assert_eq!(inputs.notes, ["clips with a duration but neither ground truth nor scores, left out: 1 (b)"]);
     assert_close(score_inputs(&inputs).overall.psds1, 0.8);
 
-    folder.write("scores/b.tsv", "onset,offset,Cat|0,1,0");
+    folder.write("scores/b.tsv", "onset,offset,Cat|0,180,0");
     let inputs = folder.read_scores().unwrap();
     assert_eq!(inputs.notes, ["clips with a duration but no ground truth, taken to have no events: 1 (b)"]);
     assert_close(score_inputs(&inputs).overall.psds1, 0.9);

@@ -1,7 +1,10 @@
 //! Matching files with each other, and checking input given in memory.
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use sedcoord_metrics::files::{Durations, Inputs, Request, Source};
 use sedcoord_metrics::*;
+use sedcoord_tables::Recordings;
 
 use crate::support::*;
 
@@ -25,7 +28,7 @@ fn folder() -> Folder {
 fn clips_and_classes_match_across_spellings_and_orders() {
     let inputs = folder().read_scores().unwrap();
     assert_eq!(inputs.truth.clip_names().collect::<Vec<_>>(), ["a.wav", "b.wav", "quiet.wav"]);
-    assert_eq!(inputs.notes, [""; 0]);
+    assert!(matches!(&inputs.notes[..], [note] if note.contains("cover only part")), "{:?}", inputs.notes);
     assert_close(score_inputs(&inputs).overall.psds1, 0.9);
     assert_close(
         score_inputs(&folder().read_detections().unwrap()).overall.collar_f1,
@@ -66,16 +69,14 @@ fn dropped_eventless_clips_need_no_scores_and_stay_only_in_the_operating_point_t
 #[test]
 fn durations_can_be_measured() {
     let folder = folder();
+    let recordings = Recordings::new(None, ["a.wav", "b.wav", "quiet.wav"].map(String::from).into());
     let read = |measure| {
-        let systems = &[Source::Scores(&folder.path("scores"))];
-        let durations = Durations::Measured(measure);
-        Inputs::read(Request {
-            truth: &folder.path("truth.tsv"),
-            label_column: None,
+        let durations = Durations::Measured { recordings: &recordings, measure };
+        Inputs::read(Request::new(
+            &folder.path("truth.tsv"),
             durations,
-            systems,
-            drop_eventless_clips: false,
-        })
+            &[Source::Scores(&folder.path("scores"))],
+        ))
     };
     assert_close(score_inputs(&read(&|_| Ok(60.0)).unwrap()).overall.psds1, 0.8);
     let error = read(&|_| Err("no such file".into())).unwrap_err().to_string();
@@ -101,7 +102,7 @@ fn files_that_do_not_belong_together_are_refused() {
         assert!(error.contains(cause), "{error}");
     }
     let folder = folder();
-    folder.write("detections/th_0.50.tsv", "event_label,onset,offset,filename|Cat,0,1,audio/a.wav");
+    folder.write("detections/th_0.50.tsv", "event_label,onset,offset,filename|Cat,0,1,other.wav");
     assert!(folder.read_detections().unwrap_err().to_string().contains("no detection is in a clip of"));
 }
 
@@ -136,4 +137,40 @@ fn what_cannot_be_computed_is_null_and_scores_survive_json() {
     }
     let scores = score_inputs(&folder().read_scores().unwrap());
     assert_eq!(serde_json::from_str::<Scores>(&serde_json::to_string(&scores).unwrap()).unwrap(), scores);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    /// Whole seconds make many detections touch or overlap, and keep the two conventions from differing on a tie.
+    #[test]
+    fn sweeping_confidences_gives_what_a_table_for_each_threshold_does(
+        rows in proptest::collection::vec((0..2_usize, 0..2_usize, 0..14, 1..5, 1..10), 1..25),
+    ) {
+        let folder = Folder::new(&[
+            ("truth.tsv", "filename,onset,offset,event_label|a,1,4,Cat|a,4,7,Cat|a,6,13,Dog|b,2,9,Dog|b,11,12,Cat"),
+            ("durations.tsv", "filename,duration|a,300|b,300"),
+        ]);
+        let table = |above: i32, confidence: &str| {
+            let kept = rows.iter().filter(|row| row.4 > above).map(|&(clip, class, onset, length, tenths)| {
+                format!("|{},{onset},{},{},0.{tenths}", ["a", "b"][clip], onset + length, ["Cat", "Dog"][class])
+            });
+            format!("filename,onset,offset,event_label,{confidence}{}", String::from_iter(kept))
+        };
+        folder.write("ranked.tsv", &table(0, "confidence"));
+        (0..10).for_each(|tenths| folder.write(&format!("detections/th_0.{tenths}.tsv"), &table(tenths, "unused")));
+        let (truth, durations, ranked) = (folder.path("truth.tsv"), folder.path("durations.tsv"), folder.path("ranked.tsv"));
+        let systems = [Source::Detections(&ranked)];
+        let request = Request { threshold: Some(0.5), ..Request::new(&truth, Durations::Table(&durations), &systems) };
+        let swept = score_inputs(&Inputs::read(request).unwrap()).overall;
+        let points = score_inputs(&folder.read_detections().unwrap()).overall;
+        for psds in [swept.psds1, swept.psds1_op] {
+            assert_close(psds, points.psds1_op);
+        }
+        for psds in [swept.psds2, swept.psds2_op] {
+            assert_close(psds, points.psds2_op);
+        }
+        let f1 = |scores: Metrics<f64>| [scores.intersection_f1, scores.collar_f1, scores.segment_f1];
+        prop_assert_eq!(f1(swept), f1(points));
+    }
 }

@@ -51,11 +51,8 @@ pub fn assert_close(actual: Option<f64>, expected: impl Into<Option<f64>>) {
 
 pub fn read(truth: &Path, durations: &Path, system: Source, drop_eventless_clips: bool) -> Result<Inputs> {
     Inputs::read(Request {
-        truth,
-        label_column: None,
-        durations: Durations::Table(durations),
-        systems: &[system],
         drop_eventless_clips,
+        ..Request::new(truth, Durations::Table(durations), &[system])
     })
 }
 

@@ -1,114 +1,164 @@
 //! Which column of a table of events holds what.
 
-use super::Reading;
-use crate::columns::{self, is_named};
-use crate::error::Result;
-use crate::names::clip_id;
+use crate::columns::{Column, Naming};
+use crate::confidence::ConfidenceColumn;
+use crate::error::{Error, Result};
+use crate::options::{Reading, Role};
 use crate::row::Row;
 use crate::table::Table;
 
-/// DESED's columns. Audacity's are the last three, without a header.
-pub(super) const USUAL: [&str; 4] = ["filename", "onset", "offset", "event_label"];
+/// Where a table says which clip a row belongs to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ClipColumn {
+    /// Nowhere, so the name of the file must.
+    None,
+    Filename(usize),
+    /// Raven's path or name of the sound file in which the selection begins.
+    SoundFile(usize),
+}
+
+#[derive(Clone, Copy)]
+enum End {
+    Offset(usize),
+    Duration(usize),
+}
 
 /// Positions in a table's header.
-pub(super) struct Layout {
-    pub filename: Option<usize>,
+pub(super) struct Layout<'a> {
+    reading: &'a Reading<'a>,
+    pub clip: ClipColumn,
     pub group: Option<usize>,
     onset: usize,
-    offset: usize,
+    end: End,
     label: Option<usize>,
+    /// Why there is no column of labels. That matters only once there is an event, since an annotator who hears
+    /// nothing never adds the column.
+    pub label_error: Option<Error>,
+    pub confidence: Option<ConfidenceColumn>,
     /// Raven's number of the selection.
     pub selection: Option<usize>,
-    /// Raven's name or path of the file in which the selection begins.
-    pub sound_file: Option<usize>,
-    /// Raven's onset within that file. Its other times count from the start of the first file that was open.
+    /// Raven's onset within the sound file. Its other times count from the start of the first file that was open.
     pub file_offset: Option<usize>,
 }
 
-pub(crate) fn is_ravens(table: &Table) -> bool {
-    table.header.iter().any(|cell| is_named(cell, "begin time"))
+/// An event's times in its clip.
+pub(super) struct Times {
+    pub onset: f64,
+    pub offset: f64,
 }
 
-impl Layout {
-    /// With `may_be_of_one`, the table need not name its clips.
-    pub fn of(table: &Table, reading: &Reading, may_be_of_one: bool) -> Result<Self> {
-        let [onset, offset] = table.columns(["onset", "offset"])?;
-        let ravens = |name| if is_ravens(table) { table.column(name) } else { Ok(None) };
-        let layout = Self {
-            filename: table.column("filename")?,
-            group: table.column("group")?,
-            onset,
-            offset,
-            label: label_column(table, reading)?,
-            selection: ravens("selection")?,
-            sound_file: ravens("begin file")?.or(ravens("begin path")?),
-            file_offset: ravens("file offset")?,
+impl<'a> Layout<'a> {
+    /// The layout of a table that has times. `is_named` says whether its file is named after a recording.
+    pub fn of(
+        table: &Table,
+        reading: &'a Reading,
+        is_named: bool,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
+        let ravens = |column| if table.header.is_ravens() { table.column(column) } else { Ok(None) };
+        let clip = clip_column(table, reading.role, is_named)?;
+        let onset = table.column(Column::Onset)?;
+        let end = match table.column(Column::Offset)? {
+            Some(offset) => Some(End::Offset(offset)),
+            None => table.column(Column::Duration)?.map(End::Duration),
         };
-        if layout.names_no_clips() && !may_be_of_one {
-            return Err(table
-                .header_error("no column is named filename, and the file is not named after a recording"));
-        }
-        Ok(layout)
-    }
-
-    pub fn names_no_clips(&self) -> bool {
-        self.filename.is_none() && self.sound_file.is_none()
+        let (onset, end) = onset.zip(end).expect("the header was chosen for having times");
+        let label = label_column(table, reading);
+        Ok(Self {
+            reading,
+            clip,
+            group: table.column(Column::Group)?,
+            onset,
+            end,
+            label: label.clone().unwrap_or(None),
+            label_error: label.err(),
+            confidence: ConfidenceColumn::of(table, reading.options, reading.role, warnings)?,
+            selection: ravens(Column::Selection)?,
+            file_offset: ravens(Column::FileOffset)?.filter(|_| clip != ClipColumn::None),
+        })
     }
 
     /// Audacity puts a label's band of frequencies in a second row, after a backslash.
     pub fn holds_frequencies(&self, row: &Row) -> bool {
-        self.names_no_clips() && row.text(self.onset) == "\\"
+        self.clip == ClipColumn::None && row.text(self.onset) == "\\"
     }
 
     /// The onset and offset, unless the row holds only a clip's name.
-    pub fn times(&self, row: &Row, earliest_onset: f64) -> Result<Option<(f64, f64)>> {
-        if [self.onset, self.offset].into_iter().chain(self.label).all(|column| row.is_blank(column)) {
+    pub fn times(&self, row: &Row) -> Result<Option<Times>> {
+        let (End::Offset(end_column) | End::Duration(end_column)) = self.end;
+        if [self.onset, end_column].into_iter().chain(self.label).all(|column| row.is_blank(column)) {
             return Ok(None);
         }
-        let (begin, end) = (row.seconds(self.onset)?, row.seconds(self.offset)?);
+        if !matches!(self.clip, ClipColumn::Filename(0)) && self.label != Some(0) {
+            row.refuse_totals(0)?;
+        }
+        let begin = row.seconds(self.onset)?;
+        let end = match self.end {
+            End::Offset(column) => row.seconds(column)?,
+            End::Duration(column) => begin + row.seconds(column)?,
+        };
         if begin > end {
             return Err(row.error(format!("the onset {begin} is after the offset {end}")));
         }
-        let file_offset = self.file_offset.filter(|_| !self.names_no_clips());
-        let onset = file_offset.map_or(Ok(begin), |column| row.seconds(column))?;
-        if onset < earliest_onset {
-            return Err(row.cell_error(file_offset.unwrap_or(self.onset), "is negative"));
+        let onset = self.file_offset.map_or(Ok(begin), |column| row.seconds(column))?;
+        if onset < 0.0 && self.reading.role != Role::Detections {
+            return Err(row.cell_error(self.file_offset.unwrap_or(self.onset), "is negative"));
         }
-        Ok(Some((onset, onset.max(end + (onset - begin)))))
+        Ok(Some(Times { onset, offset: onset.max(end + (onset - begin)) }))
     }
 
-    pub fn label<'a>(&self, row: &'a Row, default: Option<&'a str>) -> Result<&'a str> {
-        let written = self.label.filter(|&column| !row.is_blank(column)).map(|column| row.text(column));
-        written.or(default).ok_or_else(|| {
-            row.error("event_label is empty; label the event, or give its set a `default_label`")
-        })
+    pub fn label<'r>(&'r self, row: &'r Row) -> Result<&'r str> {
+        match self.label.filter(|&column| !row.is_blank(column)) {
+            Some(column) => row.words(column),
+            None => self.reading.options.default_label.as_deref().ok_or_else(|| {
+                row.error(format!(
+                    "event_label is empty; label the event, or {}",
+                    self.reading.role.default_label()
+                ))
+            }),
+        }
     }
+}
+
+/// In a table that is named after a recording, a column such as `clip` or `segment_id` more likely numbers the rows.
+pub(super) fn clip_column(table: &Table, role: Role, is_named: bool) -> Result<ClipColumn> {
+    let header = &table.header;
+    let naming = header.matching(Column::Filename).map(|(_, naming)| naming);
+    if let (None, Some(name)) = (naming, &header.options.filename_column) {
+        let option = role.option_for(Column::Filename).unwrap_or_default();
+        return Err(table.header_error(format!(
+            "no column is named {name}; say which of {:?} names the recordings, with {option}",
+            header.cells
+        )));
+    }
+    let sound_file = match header.is_ravens() {
+        true => table.column(Column::BeginPath)?.or(table.column(Column::BeginFile)?),
+        false => None,
+    };
+    Ok(match naming {
+        Some(naming) if naming != Naming::Rare || !is_named && sound_file.is_none() => {
+            table.column(Column::Filename)?.map_or(ClipColumn::None, ClipColumn::Filename)
+        }
+        _ => sound_file.map_or(ClipColumn::None, ClipColumn::SoundFile),
+    })
 }
 
 fn label_column(table: &Table, reading: &Reading) -> Result<Option<usize>> {
-    let name = reading.label_column.unwrap_or("event_label");
-    let named = |columns: &[usize]| Vec::from_iter(columns.iter().map(|&column| &table.header[column]));
-    match &columns::matching(&table.header, name)[..] {
-        [] if reading.label_column.is_none() && reading.default_label.is_some() => Ok(None),
-        [] => Err(table.header_error(format!(
-            "no column is named {name}; say which of {:?} holds the labels, with `label_column`",
-            table.header
-        ))),
-        several @ [first, _, ..] if !is_named(&table.header[*first], name) => Err(table.header_error(
-            format!("say which of {:?} holds the labels, with `label_column`", named(several)),
-        )),
-        _ => table.column(name),
+    let header = &table.header;
+    let is_rare = header.matching(Column::Label).is_some_and(|(_, naming)| naming == Naming::Rare);
+    if reading.options.default_label.is_some() && header.options.label_column.is_none() {
+        return if is_rare { Ok(None) } else { table.column(Column::Label) };
     }
-}
-
-/// The clip that Raven's `path` means, in the table named after `recording`. The path is of the annotator's
-/// machine, so only its last part counts, within the table's own folder if the recording is there.
-pub(super) fn sound_file(path: &str, recording: &str, is_recording: &dyn Fn(&str) -> bool) -> String {
-    let name = path.rsplit(['/', '\\']).next().unwrap_or(path);
-    let beside = recording.rsplit_once('/').map_or(name.to_owned(), |(folder, _)| format!("{folder}/{name}"));
-    match beside {
-        _ if clip_id(&beside) == clip_id(recording) && is_recording(recording) => recording.to_owned(),
-        _ if is_recording(&beside) => beside,
-        _ => name.to_owned(),
-    }
+    table.column(Column::Label)?.map(Some).ok_or_else(|| {
+        let or_default = match header.options.label_column {
+            None => format!(", or {}", reading.role.default_label()),
+            Some(_) => String::new(),
+        };
+        table.header_error(format!(
+            "no column is named {}; say which of {:?} holds the labels, with {}{or_default}",
+            header.name(Column::Label),
+            header.cells,
+            reading.role.option_for(Column::Label).unwrap_or_default(),
+        ))
+    })
 }

@@ -1,0 +1,290 @@
+//! The events of one file, before its names are matched with the recordings.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::headerless::{self, Clues};
+use super::layout::{ClipColumn, Layout, Times, clip_column};
+use super::{ClipEvents, Event, raven};
+use crate::columns::Column;
+use crate::error::{Error, Result};
+use crate::faults::{Faults, join_group};
+use crate::folder::{recording_of, threshold_in_name};
+use crate::names::{Grouped, Labels};
+use crate::options::{Reading, Role};
+use crate::recordings::{Place, Recordings};
+use crate::records::Records;
+use crate::row::is_number;
+use crate::table::{MAX_TITLE_LINES, Table, Wanted};
+use crate::text::{with_any_text, with_text};
+
+const USUAL: [Column; 4] = [Column::Filename, Column::Onset, Column::Offset, Column::Label];
+
+/// What a file of events is, as far as that decides whether it counts in a folder.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    /// Its rows name no clip, so its own name does.
+    OneRecording,
+    /// A selection table whose rows name sound files.
+    Raven,
+    /// Any other table whose rows name clips.
+    Table,
+}
+
+pub(super) struct EventFile {
+    pub path: Arc<Path>,
+    /// Its path within the folder that was given, or its name if it was given alone.
+    pub name: String,
+    /// The part of `name` that would be its recording's.
+    pub recording: String,
+    /// Whether there is such a recording.
+    pub is_named: bool,
+    pub is_in_folder: bool,
+    pub form: Form,
+    pub labels: Labels,
+    /// By their names as written, which in a Raven table are whole paths.
+    pub clips: Vec<ClipEvents>,
+    pub has_confidence: bool,
+    pub faults: Faults,
+}
+
+/// What a file in a folder turns out to be.
+pub(super) enum Found {
+    Events(Box<EventFile>),
+    /// It may have been meant as events, but could not be read as such.
+    Doubtful(Error),
+    /// Notes, or the like.
+    Other,
+}
+
+impl EventFile {
+    fn new(path: &Path, name: &str, reading: &Reading, is_in_folder: bool) -> Self {
+        let recording = recording_of(name, &|name| reading.recordings.knows(name));
+        Self {
+            path: path.into(),
+            name: name.to_owned(),
+            recording: recording.to_owned(),
+            is_named: reading.recordings.knows(recording),
+            is_in_folder,
+            form: Form::OneRecording,
+            labels: Labels::default(),
+            clips: Vec::new(),
+            has_confidence: false,
+            faults: Faults::default(),
+        }
+    }
+
+    /// Reads a file that the user named. If that fails, `faults` gets the rows that were wrong before it did.
+    pub fn read_alone(path: &Path, reading: &Reading, faults: &mut Faults) -> Result<Self> {
+        let own_name = path.file_name().unwrap_or_default().to_string_lossy();
+        let mut file = Self::new(path, &own_name, reading, false);
+        // The file's own folders tell `north/0500.txt` from `south/0500.txt`.
+        if matches!(reading.recordings.find(&file.recording), Place::Ambiguous(_)) {
+            let beside = std::path::absolute(path).unwrap_or_default().with_file_name(&file.recording);
+            if let Some(index) = reading.recordings.find(&beside.to_string_lossy()).recording() {
+                file.recording.clone_from(&reading.recordings.names()[index]);
+            }
+        }
+        let outcome = with_text(path, |text| {
+            let clues =
+                Clues { recordings: reading.recordings, is_named: file.is_named, may_have_title: true };
+            let table = find(path, text, reading, clues)?;
+            if !file.is_named && clip_column(&table, reading.role, false)? == ClipColumn::None {
+                return Err(names_no_recording(&table, reading.role));
+            }
+            file.add_rows(&table, reading)
+        });
+        if outcome.is_err() {
+            faults.absorb(std::mem::take(&mut file.faults));
+        }
+        outcome.map(|()| file)
+    }
+
+    /// Reads the file `name` of `folder`. What is wrong with a file of events is among its faults.
+    pub fn read_in_folder(folder: &Path, name: &str, reading: &Reading) -> Found {
+        let path = folder.join(name);
+        let mut file = Self::new(&path, name, reading, true);
+        let is_expected = file.is_expected(reading);
+        let mut is_events = is_expected;
+        let outcome = with_any_text(&path, |text, malformed| {
+            let clues = Clues {
+                recordings: reading.recordings,
+                is_named: file.is_named,
+                may_have_title: file.is_named,
+            };
+            let is_empty = text.trim().is_empty();
+            if is_empty && !file.is_named {
+                // pandas writes nothing for a threshold at which nothing is detected.
+                file.form = Form::Table;
+                return Ok(());
+            }
+            let table = match find(&path, text, reading, clues) {
+                Ok(table) => table,
+                Err(_) if !is_expected && !has_numbers(text) => return Ok(()),
+                Err(error) => return Err(malformed.unwrap_or(error)),
+            };
+            if !is_expected && reading.role != Role::Detections && !holds_events(&table) {
+                return Err(table.header_error("it has times, but no column of labels"));
+            }
+            is_events = true;
+            malformed.map_or_else(|| file.add_rows(&table, reading), Err)
+        });
+        match outcome {
+            Ok(()) if !is_events => Found::Other,
+            Err(error) if !is_events => Found::Doubtful(error),
+            outcome => {
+                file.faults.unread.extend(outcome.err());
+                Found::Events(Box::new(file))
+            }
+        }
+    }
+
+    /// Whether the name alone shows that the file must hold events. `a.notes.txt` is named after `a.wav` too, but
+    /// need not.
+    fn is_expected(&self, reading: &Reading) -> bool {
+        let rest = self.name[self.recording.len()..].to_lowercase();
+        let words = rest.rsplit_once('.').map_or("", |(words, _)| words);
+        let says_so = ["label", "annotation", "audacity", "raven"].iter().any(|word| words.contains(word));
+        self.is_named && (words.is_empty() || says_so)
+            || words.ends_with(".selections")
+            || reading.role == Role::Detections && threshold_in_name(&self.name).is_some()
+    }
+
+    /// Whether it has any event.
+    pub fn has_events(&self) -> bool {
+        self.clips.iter().any(|clip| !clip.events.is_empty())
+    }
+
+    /// The names in `north/labels.csv` may be relative to `north`.
+    fn name_within_own_folder(&mut self, recordings: &Recordings) {
+        let Some((folder, _)) = self.name.rsplit_once('/') else { return };
+        for clip in self.clips.iter_mut().filter(|clip| recordings.exactly(&clip.filename).is_none()) {
+            let within = format!("{folder}/{}", clip.filename);
+            if recordings.exactly(&within).is_some() {
+                clip.filename = within;
+            }
+        }
+    }
+
+    fn add_rows(&mut self, table: &Table, reading: &Reading) -> Result<()> {
+        let layout = Layout::of(table, reading, self.is_named, &mut self.faults.warnings)?;
+        self.has_confidence = layout.confidence.is_some();
+        self.form = match layout.clip {
+            ClipColumn::None => Form::OneRecording,
+            ClipColumn::SoundFile(_) => Form::Raven,
+            ClipColumn::Filename(_) => Form::Table,
+        };
+        let may_run_on = self.form == Form::Raven && layout.file_offset.is_none();
+        let start = |line| move |filename| ClipEvents { filename, line, may_run_on, ..ClipEvents::default() };
+        let Self { path, recording, labels, faults, .. } = self;
+        let (mut grouped, mut selections) = (Grouped::new(), HashSet::default());
+        if layout.clip == ClipColumn::None {
+            grouped.named(recording, start(1));
+        }
+        let mut needs_labels = false;
+        let outcome = table.for_each_row_noting(&mut faults.unread, |row| {
+            if layout.holds_frequencies(row) {
+                return Ok(());
+            }
+            let clip = match layout.clip {
+                ClipColumn::Filename(column) | ClipColumn::SoundFile(column) => {
+                    grouped.clip(row, column, start(row.line))?
+                }
+                ClipColumn::None => &mut grouped.clips[0],
+            };
+            join_group(&mut clip.group, row, layout.group, &mut faults.split_clip);
+            let Some(Times { onset, offset }) = layout.times(row)? else { return Ok(()) };
+            if layout.label_error.is_some() {
+                needs_labels = true;
+                return Ok(());
+            }
+            let label = labels.number(layout.label(row)?, path, row.line)?;
+            let confidence = layout.confidence.map_or(Ok(1.0), |column| column.read(row))?;
+            // Raven has a row for each view and channel in which a selection shows.
+            let is_new =
+                |column| selections.insert((row.text(column).to_owned(), onset.to_bits(), label, clip.line));
+            if layout.selection.is_none_or(is_new) {
+                clip.events.push(Event { label, onset, offset, confidence });
+            }
+            Ok(())
+        });
+        self.clips = grouped.clips;
+        if let Some(error) = layout.label_error.filter(|_| needs_labels) {
+            return Err(error);
+        }
+        outcome?;
+        if may_run_on && self.clips.len() > 1 {
+            return Err(table.header_error(
+                "the table covers several sound files, so its times may run on from one to the next; add Raven's \
+                 \"File Offset (s)\" measurement",
+            ));
+        }
+        match self.form {
+            Form::Raven => raven::prefer_own_folder(&mut self.clips, &self.recording, reading.recordings),
+            Form::Table => self.name_within_own_folder(reading.recordings),
+            Form::OneRecording => {}
+        }
+        // A table that is named after a recording shows that it was listened to, even if no row names it.
+        let is_own = |clip: &ClipEvents| raven::is_namesake(&clip.filename, &self.recording);
+        if self.is_named
+            && (self.clips.is_empty() || self.form == Form::Raven && !self.clips.iter().any(is_own))
+        {
+            self.clips
+                .insert(0, ClipEvents { filename: self.recording.clone(), line: 1, ..ClipEvents::default() });
+        }
+        Ok(())
+    }
+}
+
+/// The table of events in `text`, with or without a header.
+pub(crate) fn find_table<'a>(
+    path: &'a Path,
+    text: &'a str,
+    reading: &Reading<'a>,
+    is_named: bool,
+) -> Result<Table<'a>> {
+    find(path, text, reading, Clues { recordings: reading.recordings, is_named, may_have_title: is_named })
+}
+
+fn find<'a>(path: &'a Path, text: &'a str, reading: &Reading<'a>, clues: Clues) -> Result<Table<'a>> {
+    let bare = |may_have_title| headerless::find(path, text, Clues { may_have_title, ..clues });
+    if let Some(table) = bare(false).filter(|_| clues.is_named || !text.trim().is_empty()) {
+        return Ok(table);
+    }
+    let columns = &USUAL[usize::from(clues.is_named)..];
+    let wanted = Wanted { columns, options: reading.options, role: Some(reading.role) };
+    Table::find(path, text, wanted, |header| header.has_times()).or_else(|mut error| {
+        if error.line.is_none() && !text.trim().is_empty() {
+            let name = if clues.is_named { "" } else { "a file name, " };
+            error.cause +=
+                &format!("; without a header, each row must hold {name}a start and an end in seconds");
+        }
+        (clues.may_have_title && !text.trim().is_empty()).then(|| bare(true)).flatten().ok_or(error)
+    })
+}
+
+/// A schedule or a log of recordings has times too, but no labels.
+fn holds_events(table: &Table) -> bool {
+    table.header.has(Column::Label) || table.header.is_ravens()
+}
+
+/// Whether one of the first lines has two cells that are numbers, as a table of events would.
+fn has_numbers(text: &str) -> bool {
+    let mut lines = Records::new(text);
+    (0..MAX_TITLE_LINES).any(|_| {
+        let cells = lines.skip_line().split(['\t', ',', ';']).map(|cell| cell.replace(['\0', '"', ':'], ""));
+        cells.filter(|cell| is_number(cell.trim())).count() > 1
+    })
+}
+
+fn names_no_recording(table: &Table, role: Role) -> Error {
+    let cause = "the file is not named after a recording";
+    table.header_error(match role.option_for(Column::Filename).filter(|_| table.has_header()) {
+        Some(option) => {
+            format!("no column is named filename, and {cause}; rename it, or choose the column with {option}")
+        }
+        None => format!("the rows name no recording, and {cause}; rename it, as in RECORDING.txt"),
+    })
+}

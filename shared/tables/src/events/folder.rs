@@ -1,0 +1,158 @@
+//! Which files of a folder hold its events.
+
+use std::path::{Path, PathBuf};
+
+use foldhash::HashSet;
+use rayon::prelude::*;
+
+use super::file::{EventFile, Form, Found};
+use crate::error::{Error, Result, counted};
+use crate::faults::Faults;
+use crate::folder::{ANNOTATION_EXTENSIONS, files_below, is_named_as_output, recording_of};
+use crate::options::{Reading, Role};
+use crate::recordings::{Place, Recordings};
+
+/// The endings of annotations that are not read: spreadsheets, and the files of Praat, ELAN, JAMS, HTK, Sonic
+/// Visualiser and AviaNZ.
+const UNREAD_EXTENSIONS: [&str; 10] =
+    ["xlsx", "xls", "ods", "numbers", "textgrid", "eaf", "jams", "lab", "svl", "data"];
+
+/// So many warnings about single files show what is wrong with the rest.
+const MAX_WARNINGS: usize = 5;
+
+/// Reads every file in and below `folder` that holds events, in the order of their names.
+pub(super) fn read_all(folder: &Path, reading: &Reading, faults: &mut Faults) -> Result<Vec<EventFile>> {
+    let others = other_inputs_within(folder, reading);
+    let mut names = files_below(folder, &[&ANNOTATION_EXTENSIONS[..], &UNREAD_EXTENSIONS].concat())?;
+    names.retain(|name| !others.iter().any(|other| Path::new(name).starts_with(other)));
+    let (unread, names): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| {
+        name.rsplit_once('.').is_some_and(|(_, ending)| UNREAD_EXTENSIONS.contains(&&*ending.to_lowercase()))
+    });
+
+    let found: Vec<Found> =
+        names.par_iter().map(|name| EventFile::read_in_folder(folder, name, reading)).collect();
+    let (mut files, mut doubts) = (Vec::new(), Vec::new());
+    for found in found {
+        match found {
+            Found::Events(file) => files.push(*file),
+            Found::Doubtful(error) => doubts.push(format!("{error}; so the file was not read")),
+            Found::Other => {}
+        }
+    }
+    add_warnings(folder, doubts, faults);
+    refuse_unread(folder, &unread, &files, reading.recordings, faults);
+    Ok(files)
+}
+
+/// Adds the first few of the `warnings` about the files of `folder`, and counts the others.
+pub(super) fn add_warnings(folder: &Path, mut warnings: Vec<String>, faults: &mut Faults) {
+    let others = warnings.len().saturating_sub(MAX_WARNINGS);
+    warnings.truncate(MAX_WARNINGS);
+    faults.warnings.append(&mut warnings);
+    if others > 0 {
+        faults
+            .warnings
+            .push(format!("{}: {others} more warnings about its files are not shown", folder.display()));
+    }
+}
+
+/// The user's other inputs that lie in `folder`, relative to it.
+fn other_inputs_within(folder: &Path, reading: &Reading) -> Vec<PathBuf> {
+    let Ok(folder) = folder.canonicalize() else { return Vec::new() };
+    let within = |other: &&Path| Some(other.canonicalize().ok()?.strip_prefix(&folder).ok()?.to_owned());
+    reading.other_inputs.iter().filter_map(within).filter(|other| other != Path::new("")).collect()
+}
+
+/// A recording whose only annotations are in a format that is not read would pass for one without events.
+fn refuse_unread(
+    folder: &Path,
+    unread: &[String],
+    files: &[EventFile],
+    recordings: &Recordings,
+    faults: &mut Faults,
+) {
+    if unread.is_empty() {
+        return;
+    }
+    let covered: HashSet<usize> = files.iter().flat_map(|file| known_recordings(file, recordings)).collect();
+    for name in unread {
+        if let Place::Recording(index) = recordings.find(recording_of(name, &|name| recordings.knows(name)))
+            && !covered.contains(&index)
+        {
+            let cause =
+                "this format is not read; save it as CSV or tab-separated text, or move it out of the folder";
+            faults.unread.push(Error::in_file(&folder.join(name), cause));
+        }
+    }
+}
+
+/// The recordings that `file` names.
+pub(super) fn known_recordings<'a>(
+    file: &'a EventFile,
+    recordings: &'a Recordings,
+) -> impl Iterator<Item = usize> + 'a {
+    file.clips.iter().filter_map(|clip| recordings.find(&clip.filename).recording())
+}
+
+/// Leaves out, with a warning, the files that hold events but would not belong with the others.
+pub(super) fn choose(
+    folder: &Path,
+    mut files: Vec<EventFile>,
+    reading: &Reading,
+    faults: &mut Faults,
+) -> Vec<EventFile> {
+    let recordings = reading.recordings;
+    let mut leave_out = |files: &mut Vec<EventFile>, what: &str, is_left_out: &dyn Fn(&EventFile) -> bool| {
+        let names = Vec::from_iter(files.extract_if(.., |file| is_left_out(file)).map(|file| file.name));
+        if !names.is_empty() {
+            faults.warnings.push(format!("{}: {what}, not read: {}", folder.display(), counted(&names)));
+        }
+    };
+    let covered_by = |files: &[EventFile], counts: &dyn Fn(&EventFile) -> bool| -> HashSet<usize> {
+        files.iter().filter(|file| counts(file)).flat_map(|file| known_recordings(file, recordings)).collect()
+    };
+
+    // A detector writes its output beside the recordings, where annotations often lie too. One of its selection tables
+    // that is all there is for its recordings has likely been checked by hand, and counts.
+    let is_output = |file: &EventFile| {
+        let recording =
+            recordings.find(&file.recording).recording().map_or("", |index| &recordings.names()[index]);
+        reading.role != Role::Detections && is_named_as_output(&file.name, recording)
+    };
+    if files.iter().any(is_output) && !files.iter().all(is_output) {
+        let annotated = covered_by(&files, &|file| !is_output(file));
+        let is_second =
+            |file: &EventFile| known_recordings(file, recordings).any(|index| annotated.contains(&index));
+        let what = "files that are named as a system's output";
+        leave_out(&mut files, what, &|file| is_output(file) && (file.form != Form::Raven || is_second(file)));
+    }
+
+    // Generators and detectors write both a file for each recording and a table of them all.
+    let is_table = |file: &EventFile| file.form == Form::Table && !file.is_named;
+    if files.iter().any(is_table) {
+        let covered = covered_by(&files, &|file| !is_table(file));
+        let names_any = |file: &EventFile| known_recordings(file, recordings).next().is_some();
+        if files.iter().any(names_any) {
+            let is_foreign = |file: &EventFile| is_table(file) && !file.clips.is_empty() && !names_any(file);
+            leave_out(&mut files, "tables that name none of the recordings", &is_foreign);
+        }
+        let is_covered = |file: &EventFile| {
+            is_table(file)
+                && names_any(file)
+                && known_recordings(file, recordings).all(|index| covered.contains(&index))
+        };
+        leave_out(&mut files, "tables whose recordings all have files of their own", &is_covered);
+        for file in files.iter_mut().filter(|file| is_table(file)) {
+            let shared = known_recordings(file, recordings).find(|index| covered.contains(index));
+            if let Some(index) = shared {
+                let cause = format!(
+                    "some recordings of this table, such as {:?}, also have files of their own, and others have none; \
+                     keep each recording's events in one place, or move the table out of the folder",
+                    recordings.names()[index]
+                );
+                file.faults.unread.push(Error::in_file(&file.path, cause));
+            }
+        }
+    }
+    files
+}
