@@ -76,10 +76,20 @@ impl Detector {
         Detector { network, weights, embedder, front_end, features: features.clone(), path, device, replay }
     }
 
-    /// Decodes every window of a recording, into the host's memory.
-    pub fn decode(&self, recording: &Recording) -> sedcoord_data::Result<Waveforms> {
-        let windowing = Windowing::for_training(&self.features);
-        let at = |sample_rate| recording.waveforms(windowing, sample_rate).map(|windows| stacked(&windows));
+    /// Decodes the first windows of a recording, up to `most`, into the host's memory.
+    pub fn decode(&self, recording: &Recording, most: usize) -> sedcoord_data::Result<Waveforms> {
+        let at = |sample_rate| {
+            let mut windows = Vec::new();
+            // An error of `None` only ends the decoding.
+            let keep = |window| {
+                windows.push(window);
+                if windows.len() < most { Ok(()) } else { Err(None) }
+            };
+            match recording.for_each_window(Windowing::for_training(&self.features), sample_rate, keep) {
+                Err(Some(error)) => Err::<_, sedcoord_data::Error>(error),
+                Err(None) | Ok(()) => Ok(stacked(&windows)),
+            }
+        };
         Ok(Waveforms {
             for_features: at(self.features.sample_rate)?,
             for_extractor: self.extractor_rate().map(at).transpose()?,

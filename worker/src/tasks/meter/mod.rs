@@ -23,6 +23,8 @@ use crate::scoring;
 const CLIPS: usize = 24;
 /// An extractor can take a CPU seconds for each clip, and a CPU gains little from a larger batch.
 const CLIPS_WITH_CPU_EXTRACTOR: usize = 4;
+/// A batch of longer clips than this has fewer, and so no more audio. It would otherwise need more memory than training.
+const USUAL_CLIP_SECONDS: f64 = 10.0;
 /// A window lasts this many of the meter's ticks, so that one tick is under 2% of it.
 const TICKS_PER_WINDOW: f64 = 51.0;
 const SHORTEST_WINDOW: Duration = Duration::from_millis(200);
@@ -107,17 +109,17 @@ impl System {
         let detector = Detector::new(&settings.features, network, weights, embedder, path);
 
         // The baseline gets the batch of the system that it is compared with.
-        let clips = if manifest.extractor.is_some() && !context.device.is_cuda() {
-            CLIPS_WITH_CPU_EXTRACTOR
-        } else {
-            CLIPS
-        };
+        let has_cpu_extractor = manifest.extractor.is_some() && !context.device.is_cuda();
+        let most = if has_cpu_extractor { CLIPS_WITH_CPU_EXTRACTOR } else { CLIPS };
+        let clips =
+            ((most as f64 * USUAL_CLIP_SECONDS / settings.features.clip_seconds) as usize).clamp(1, most);
         let mut decoded = Vec::new();
         // A model that is only evaluated may have no validation set.
         let sets = [&manifest.validation].into_iter().chain(manifest.tests.values());
         for recording in sets.flat_map(|set| &set.recordings) {
-            if decoded.iter().map(Waveforms::rows).sum::<usize>() < clips {
-                decoded.push(detector.decode(recording)?);
+            let lacking = clips - decoded.iter().map(Waveforms::rows).sum::<usize>();
+            if lacking > 0 {
+                decoded.push(detector.decode(recording, lacking)?);
             }
         }
         let decoded = Waveforms::joined(&decoded);
