@@ -16,6 +16,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "WaitingTasks",
         "FailedTask",
         "WorkerStatus",
+        "Fault",
         "Losses",
         "Outlook",
         "WaitingJob",

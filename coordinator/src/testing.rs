@@ -267,7 +267,7 @@ impl Lab {
                     self.running.push((worker, start));
                 }
                 command::Kind::Stop(_) => self.stopped += 1,
-                command::Kind::Meet(_) | command::Kind::Ack(_) => {}
+                command::Kind::Meet(_) | command::Kind::Allow(_) | command::Kind::Ack(_) => {}
             }
         }
     }

@@ -1,6 +1,15 @@
 //! The words that results, metrics and messages use for the protocol's values.
 
-use crate::{Device, EnergySource, Failure, Phase, TaskResult, TaskSpec, failure, task_result, task_spec};
+use crate::{
+    Device, EnergySource, Failure, Fault, Phase, TaskResult, TaskSpec, failure, task_result, task_spec,
+};
+
+impl Fault {
+    /// Whether the worker's device of this name is out of service.
+    pub fn affects(&self, device: &str) -> bool {
+        self.device.as_deref().is_none_or(|own| own == device)
+    }
+}
 
 impl Phase {
     /// The phase in lower case, such as `train`.

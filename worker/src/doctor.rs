@@ -14,8 +14,19 @@ const CLASSES: usize = 10;
 pub fn run(options: &sedcoord_agent::Options, gpus: &[CudaDevice]) -> anyhow::Result<()> {
     let cuda = tch::utils::has_cudart().then(tch::utils::version_cudart);
     let mut findings = sedcoord_agent::diagnose(options, gpus, cuda);
+    for index in 0..gpus.len() {
+        let fault = compute::probe(tch::Device::Cuda(index)).err();
+        findings.extend(
+            fault.map(|error| State::Fault.of(&format!("cuda:{index} kernels"), format!("{error:#}"))),
+        );
+    }
+    findings.extend(cuda.map(|_| match sedcoord_native::cuda::nvrtc_version() {
+        Ok(version) => State::Ok.of("NVRTC", version),
+        Err(error) => State::Warning.of("NVRTC", format!("{error}, so a GPU would take the plain path")),
+    }));
     findings.push(kernels().unwrap_or_else(|error| State::Fault.of("kernels", format!("{error:#}"))));
-    print(&serde_json::to_string(&findings)?)
+    // Libraries may print too, so the answer has a line to itself.
+    print(&format!("\n{}\n", serde_json::to_string(&findings)?))
 }
 
 /// The check that every job starts with, on the recipe's network.

@@ -2,6 +2,7 @@
 
 use std::panic::{self, AssertUnwindSafe};
 
+use sedcoord_native::errors::{Cause, without_backtrace};
 use sedcoord_proto::Failure;
 use sedcoord_proto::failure::Kind;
 
@@ -15,17 +16,18 @@ pub struct BadInput(pub String);
 #[error("{0}")]
 pub struct JobFailed(pub String);
 
+/// The message of a panic.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Panic(String);
+
 /// Runs `work`, which like all `tch` code reports libtorch's failures by panicking.
 pub fn catching<T>(work: impl FnOnce() -> T) -> anyhow::Result<T> {
     panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
         let text =
             payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref().copied());
-        // libtorch follows its message with a C++ backtrace, which the log has already.
-        let message = text.unwrap_or("a panic");
-        let message = ["Exception raised from", "frame #0"]
-            .iter()
-            .fold(message, |text, start| text.split(start).next().unwrap_or(text));
-        anyhow::anyhow!("{message}")
+        // The log has the backtrace already.
+        Panic(without_backtrace(text.unwrap_or("a panic")).into()).into()
     })
 }
 
@@ -67,9 +69,9 @@ pub fn classify(error: &anyhow::Error) -> Failure {
         Some(sedcoord_data::Error::Stale { .. }) => Kind::StaleFiles,
         _ if is_bad_input(error) => Kind::Input,
         _ if error.is::<JobFailed>() || error.is::<sedcoord_metrics::Error>() => Kind::Job,
-        _ if ["out of memory", "can't allocate memory"].iter().any(|words| message.contains(words)) => {
-            Kind::OutOfMemory
-        }
+        _ if Cause::of(&message) == Cause::OutOfMemory => Kind::OutOfMemory,
+        // Jobs are deterministic, so a broken assertion or a refused operation would come again.
+        _ if error.is::<Panic>() && Cause::of(&message) == Cause::Operation => Kind::Job,
         _ => Kind::Machine,
     };
     Failure { kind: kind.into(), message }
@@ -87,5 +89,15 @@ mod tests {
         let failure = classify(&error);
         assert_eq!(failure.kind(), Kind::OutOfMemory, "{}", failure.message);
         assert!(!failure.message.contains("frame #"));
+    }
+
+    #[test]
+    fn a_panic_is_tried_again_only_if_the_machine_may_have_caused_it() {
+        let kind = |work: &dyn Fn()| classify(&catching(work).unwrap_err()).kind();
+        let matrix = Tensor::zeros([2, 3], tch::kind::FLOAT_CPU);
+        assert_eq!(kind(&|| drop(matrix.matmul(&matrix))), Kind::Job);
+        assert_eq!(kind(&|| drop(std::fs::read("/").unwrap())), Kind::Machine);
+        assert_eq!(kind(&|| panic!("CUDA error: uncorrectable ECC error encountered")), Kind::Machine);
+        assert_eq!(kind(&|| panic!("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")), Kind::OutOfMemory);
     }
 }

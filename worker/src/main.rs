@@ -55,9 +55,15 @@ enum Command {
     /// Tell the agent which GPUs libtorch can use
     #[command(hide = true)]
     Devices,
+    /// Show the agent that a device can run an operation
+    #[command(hide = true)]
+    Probe {
+        device: sedcoord_agent::DeviceName,
+    },
 }
 
 fn main() -> ExitCode {
+    sedcoord_native::stdio::flush_each_line();
     let cli = Cli::parse();
     sedcoord_agent::init_logging();
     let outcome = match cli.command {
@@ -71,8 +77,12 @@ fn main() -> ExitCode {
         Some(Command::Rank) => tasks::serve_agent(),
         Some(Command::Devices) => {
             let devices = CudaDevices { devices: cuda_devices() };
-            sedcoord_proto::write_message(&mut std::io::stdout(), &devices).map_err(Into::into)
+            let socket = sedcoord_agent::agent_socket();
+            socket
+                .and_then(|mut socket| sedcoord_proto::write_message(&mut socket, &devices))
+                .map_err(Into::into)
         }
+        Some(Command::Probe { device }) => compute::start(Some(device), Some(1)).map(drop),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");

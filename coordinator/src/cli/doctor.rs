@@ -67,8 +67,10 @@ fn examine(program: &Path) -> Vec<Finding> {
     let starts = worker.state == State::Ok;
     findings.push(worker);
     if starts {
-        let found =
-            ask("doctor").and_then(|json| serde_json::from_str(&json).map_err(|error| error.to_string()));
+        let found = ask("doctor").and_then(|printed| {
+            let answer = printed.lines().find_map(|line| serde_json::from_str(line).ok());
+            answer.ok_or_else(|| format!("{WORKER} gave no findings"))
+        });
         findings.extend(found.unwrap_or_else(|complaint| vec![State::Fault.of("devices", complaint)]));
     }
     findings

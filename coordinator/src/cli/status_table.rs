@@ -64,10 +64,18 @@ pub(super) fn workers(workers: &[WorkerStatus]) -> String {
         let busy = format!("{}/{}", worker.busy, worker.devices.len());
         vec![worker.name.clone(), worker.state.clone(), models, memory, busy]
     };
-    match workers {
-        [] => "No worker is connected.".into(),
-        _ => table(["Worker", "State", "Devices", "Memory", "Busy"], 3, workers.iter().map(row)),
+    if workers.is_empty() {
+        return "No worker is connected.".into();
     }
+    let mut lines = vec![table(["Worker", "State", "Devices", "Memory", "Busy"], 3, workers.iter().map(row))];
+    for worker in workers {
+        lines.extend(worker.faults.iter().map(|fault| {
+            let device = fault.device.as_ref().map(|device| format!(" on {device}")).unwrap_or_default();
+            printable(&format!("{} takes no tasks{device}: {}", worker.name, fault.reason))
+        }));
+    }
+    lines.dedup();
+    lines.join("\n")
 }
 
 /// What a sweep runs that has been submitted before, or shares jobs with another. `None` if all of it is new.

@@ -6,8 +6,10 @@ use sedcoord_proto::artifact::{MANIFEST, MODEL};
 use sedcoord_proto::task_spec::Kind;
 use sedcoord_proto::{EvaluateSpec, InspectSpec, MeterSpec, TaskSpec, TrainSpec};
 
+use super::search::MILLIS_PER_HOUR;
 use super::{Job, Plan, Role, TrialTasks};
-use crate::scheduler::{Needs, Order, Terms};
+use crate::results::JOULES_PER_KWH;
+use crate::scheduler::{Budget, Needs, Order, Terms};
 use crate::status::State;
 
 impl Plan {
@@ -89,6 +91,7 @@ impl Plan {
 
     fn terms(&self, follows_up: bool, needs: Needs) -> Arc<Terms> {
         let (record, scheduling) = (self.record(), self.sweep.scheduling);
+        let search = &self.sweep.search;
         Arc::new(Terms {
             sweep: record.name.clone(),
             submission: record.submission,
@@ -96,6 +99,10 @@ impl Plan {
             priority: scheduling.priority,
             share: scheduling.share,
             follows_up,
+            budget: Budget {
+                millijoules: search.budget_kwh.map(|kwh| (kwh * JOULES_PER_KWH * 1e3).ceil() as u64),
+                millis: search.budget_hours.map(|hours| (hours * MILLIS_PER_HOUR).ceil() as u64),
+            },
             needs,
         })
     }

@@ -3,7 +3,7 @@
 use sedcoord_proto::artifact::LOG;
 use sedcoord_proto::attempt::End;
 use sedcoord_proto::task_record::State;
-use sedcoord_proto::{Artifact, Curve, Failure, Meet, RankId, Report, command, failure, report};
+use sedcoord_proto::{Allow, Artifact, Curve, Failure, Meet, RankId, Report, command, failure, report};
 
 use super::live::{Live, RankEnd, Verdict};
 use super::{Effects, Millis, Scheduler, TaskId, rank_ids, retry};
@@ -31,6 +31,10 @@ impl Scheduler {
         }
         if report.end.is_none() {
             if is_current {
+                let allowance = self.allowance(self.tasks.running(&id.task), id.rank as usize);
+                if allowance.is_some() || report.has_allowance {
+                    effects.send(worker, command::Kind::Allow(Allow { id: Some(id.clone()), allowance }));
+                }
                 self.take_progress(&id, report, counts, now, effects);
             }
             return;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use sedcoord_proto::device::Kind;
-use sedcoord_proto::{Device, RankId, WorkerStatus};
+use sedcoord_proto::{Device, Fault, RankId, WorkerStatus};
 
 /// A worker and one of its devices, by name.
 pub(super) type Seat<'a> = (&'a str, &'a str);
@@ -12,7 +12,8 @@ pub(super) type Seat<'a> = (&'a str, &'a str);
 #[derive(Debug, Default)]
 pub(super) struct Fleet {
     workers: BTreeMap<String, Worker>,
-    /// So that finding a device does not look at every worker. Leaving and drained workers are in none.
+    /// So that finding a device does not look at every worker. Leaving and drained workers are in none, and
+    /// nor are faulty devices.
     pub pools: BTreeMap<Make, Pool>,
     /// It stays set when the GPUs go, so that a GPU worker's restart does not send its jobs to crawl on a CPU.
     pub has_seen_gpu: bool,
@@ -26,6 +27,13 @@ struct Worker {
     slots: BTreeMap<String, Slot>,
     leaving: bool,
     drained: bool,
+    faults: Vec<Fault>,
+}
+
+impl Worker {
+    fn offers(&self, device: &Device) -> bool {
+        !self.leaving && !self.drained && !self.faults.iter().any(|fault| fault.affects(&device.name))
+    }
 }
 
 #[derive(Debug)]
@@ -74,7 +82,10 @@ impl Fleet {
     pub fn join(&mut self, name: &str, address: IpAddr, devices: Vec<Device>, leaving: bool, drained: bool) {
         self.has_seen_gpu |= devices.iter().any(|device| device.kind() == Kind::Cuda);
         let slots = devices.into_iter().map(|device| (device.name.clone(), Slot { device, running: None }));
-        self.workers.insert(name.to_owned(), Worker { address, slots: slots.collect(), leaving, drained });
+        self.workers.insert(
+            name.to_owned(),
+            Worker { address, slots: slots.collect(), leaving, drained, faults: Vec::new() },
+        );
         self.change(name, |_| {});
     }
 
@@ -84,6 +95,17 @@ impl Fleet {
 
     pub fn set_drained(&mut self, name: &str, drained: bool) {
         self.change(name, |worker| worker.drained = drained);
+    }
+
+    pub fn set_faults(&mut self, name: &str, faults: Vec<Fault>) {
+        self.change(name, |worker| worker.faults = faults);
+    }
+
+    /// Why the first worker that has a fault takes no tasks.
+    pub fn first_fault(&self) -> Option<String> {
+        let mut faults =
+            self.workers.iter().filter_map(|(name, worker)| Some((name, worker.faults.first()?)));
+        faults.next().map(|(name, fault)| format!("{name} is unhealthy: {}", fault.reason))
     }
 
     /// Forgets the worker, and returns the ranks that it was running.
@@ -127,9 +149,10 @@ impl Fleet {
             return;
         };
         slot.running = None;
-        if !worker.leaving && !worker.drained {
-            let pool = self.pools.get_mut(&Make::of(&slot.device)).expect("it is in its pools");
-            pool.free.insert((name.to_owned(), slot.device.name.clone()));
+        let device = slot.device.clone();
+        if worker.offers(&device) {
+            let pool = self.pools.get_mut(&Make::of(&device)).expect("it is in its pools");
+            pool.free.insert((name.to_owned(), device.name));
         }
     }
 
@@ -148,6 +171,7 @@ impl Fleet {
                 Worker { leaving: true, .. } => "leaving",
                 Worker { drained: true, .. } if self.ranks_on(name).next().is_some() => "draining",
                 Worker { drained: true, .. } => "drained",
+                _ if !worker.faults.is_empty() => "unhealthy",
                 _ => "ready",
             };
             WorkerStatus {
@@ -157,6 +181,7 @@ impl Fleet {
                     .collect(),
                 busy: compute().filter(|slot| slot.running.is_some()).count() as u32,
                 state: state.into(),
+                faults: worker.faults.clone(),
                 memory_gb: compute().map(|slot| Make::of(&slot.device).memory_gb).min().unwrap_or(0),
             }
         })
@@ -172,7 +197,7 @@ impl Fleet {
                 pool.free.remove(&(name.to_owned(), device.name.clone()));
             }
         }
-        for slot in worker.slots.values().filter(|_| !worker.leaving && !worker.drained) {
+        for slot in worker.slots.values().filter(|slot| worker.offers(&slot.device)) {
             let pool = self.pools.entry(Make::of(&slot.device)).or_default();
             *pool.workers.entry(name.to_owned()).or_default() += 1;
             if slot.running.is_none() {

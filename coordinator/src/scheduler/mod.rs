@@ -4,6 +4,7 @@
 //! time go in, and [`Effects`] come out. The work for an event grows with the sweeps and the device models, but
 //! never with the number of tasks.
 
+mod allowance;
 mod attempts;
 mod fleet;
 mod inspections;
@@ -29,9 +30,10 @@ use std::sync::Arc;
 use prost::Message;
 use sedcoord_proto::task_record::State;
 use sedcoord_proto::{
-    Artifact, Command, Device, NetworkScores, RankId, Report, TaskRecord, TaskResult, command, device,
+    Artifact, Command, Device, Fault, NetworkScores, RankId, Report, TaskRecord, TaskResult, command, device,
 };
 
+pub use allowance::Budget;
 use fleet::Fleet;
 pub use live::Live;
 pub use placement::Waiting;
@@ -65,6 +67,8 @@ pub enum Event {
     Joined { worker: String, address: IpAddr, devices: Vec<Device>, held: Vec<Report>, leaving: bool },
     /// A worker is shutting down, and takes no more tasks.
     Leaving(String),
+    /// A worker's devices that these faults affect take no tasks, and its others do.
+    Health { worker: String, faults: Vec<Fault> },
     /// A worker's connection is gone. Its ranks stay its own until its lease runs out.
     Disconnected(String),
     /// A worker and its ranks are given up.
@@ -192,6 +196,7 @@ impl Scheduler {
                 self.adopt(&worker, expected, held, now, effects);
             }
             Event::Leaving(worker) => self.fleet.set_leaving(&worker),
+            Event::Health { worker, faults } => self.fleet.set_faults(&worker, faults),
             Event::Disconnected(worker) => self.disconnect(worker, now, effects),
             Event::Lost(worker) => self.lose(&worker, now, effects),
             Event::Elapsed(time) => self.run_leases(time, now, effects),

@@ -110,6 +110,11 @@ impl Scheduler {
 
     fn reason(&self, lane: &Lane) -> String {
         let demand = self.demand(lane);
+        if self.fleet.devices_for(demand.needs) == 0
+            && let Some(fault) = self.fleet.first_fault()
+        {
+            return format!("no device that fits takes tasks, and {fault}");
+        }
         if let Some(reason) = demand.needs.host_only.then(|| self.why_no_host_seat(&demand)).flatten() {
             return reason.into();
         }
@@ -227,6 +232,7 @@ impl Scheduler {
                 gloo,
                 neighbours: neighbours.map(|other| other.on().name.clone()).collect(),
                 sharers: sharers(index) as u32,
+                allowance: self.allowance(record, index),
             };
             effects.send(&rank.worker, command::Kind::Start(start));
         }

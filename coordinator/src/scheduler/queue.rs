@@ -116,6 +116,10 @@ impl Shares {
         }
     }
 
+    pub fn of_sweep(&self, sweep: &str) -> usize {
+        self.sweeps.get(sweep).copied().unwrap_or(0)
+    }
+
     /// Among lanes of one priority, the least takes the next free device.
     pub fn turn(&self, head: &Head) -> impl Ord + use<> {
         let terms = &head.lane.terms;

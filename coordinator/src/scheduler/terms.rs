@@ -3,7 +3,7 @@
 use sedcoord_proto::TaskSpec;
 use sedcoord_sweep::Requires;
 
-use super::TaskId;
+use super::{Budget, TaskId};
 
 /// All that placing a task depends on. A sweep's many tasks share a few of these.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +20,8 @@ pub struct Terms {
     pub share: u32,
     /// It completes a job, so it goes before the sweep's other tasks.
     pub follows_up: bool,
+    /// What the sweep may use in all.
+    pub budget: Budget,
     /// The devices that it runs on.
     pub needs: Needs,
 }

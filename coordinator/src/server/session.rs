@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use sedcoord_proto::worker_message::Kind;
-use sedcoord_proto::{Hello, WorkerMessage};
+use sedcoord_proto::{Health, Hello, WorkerMessage};
 use tonic::{Status, Streaming};
 
 use super::engine::{Core, Engine, Link};
@@ -14,7 +14,7 @@ use crate::scheduler::Event;
 pub(super) async fn attend(
     engine: Engine,
     scores: ScoreWriter,
-    Hello { worker, devices, mut held, leaving, .. }: Hello,
+    Hello { worker, devices, mut held, leaving, faults, .. }: Hello,
     address: IpAddr,
     link: Link,
     mut messages: Streaming<WorkerMessage>,
@@ -26,7 +26,11 @@ pub(super) async fn attend(
     let in_flight = scores.move_scores(&mut held).await;
     let join = move |core: &mut Core| {
         core.links.insert(name.clone(), link);
-        core.cluster.handle(Event::Joined { worker: name, address, devices, held, leaving }, core.now);
+        core.cluster
+            .handle(Event::Joined { worker: name.clone(), address, devices, held, leaving }, core.now);
+        if !faults.is_empty() {
+            core.cluster.handle(Event::Health { worker: name, faults }, core.now);
+        }
     };
     engine.tell(join).await?;
     drop(in_flight);
@@ -36,6 +40,9 @@ pub(super) async fn attend(
         let mut event = match messages.message().await.map(|message| message.map(|message| message.kind)) {
             Ok(Some(Some(Kind::Report(report)))) => Event::Reported { worker: worker.clone(), report },
             Ok(Some(Some(Kind::Leaving(_)))) => Event::Leaving(worker.clone()),
+            Ok(Some(Some(Kind::Health(Health { faults })))) => {
+                Event::Health { worker: worker.clone(), faults }
+            }
             Ok(Some(_)) => continue,
             Ok(None) | Err(_) => Event::Disconnected(worker.clone()),
         };

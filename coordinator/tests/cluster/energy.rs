@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::fs;
 use std::process::Command;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::site::{Site, expect, expect_json};
-use crate::stand_in::SCRIPT;
+use crate::site::{Process, Site, expect, expect_json};
+use crate::stand_in::{RUNS_UNTIL_TOLD, SCRIPT};
 
 const COUNTER: &str = "GPU-first/processes=0 GPU-first/millijoules=5000";
 const TICKING: &str = "GPU-first/millijoules_each_tick=25000";
@@ -29,14 +31,18 @@ fn machine(sweep: &str, files: &str, script: &str) -> Site {
     site
 }
 
-fn run_on_gpus(site: &Site, devices: &str) -> Value {
+fn command_on_gpus(site: &Site, devices: &str) -> Command {
     let mut compile = Command::new("cc");
     compile.args(["-shared", "-fPIC", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/nvml.c"), "-o"]);
     compile.arg(site.path("libnvidia-ml.so.1"));
     expect(0, compile);
     let mut run = site.run(&format!("--devices {devices} --json"));
     run.env("LD_LIBRARY_PATH", site.path("")).env("STAND_IN_GPUS", site.path("data"));
-    expect_json(0, run)["jobs"][0].take()
+    run
+}
+
+fn run_on_gpus(site: &Site, devices: &str) -> Value {
+    expect_json(0, command_on_gpus(site, devices))["jobs"][0].take()
 }
 
 fn table(site: &Site) -> String {
@@ -119,6 +125,24 @@ pub fn a_gpu_that_another_process_uses_gives_no_number() {
         job["energy"]["by_source"]["nvml"]["train"].as_f64().unwrap() > 0.0
             && job["energy"]["idle_watts"].is_null()
     );
+}
+
+pub fn a_paused_workers_gpu_gives_no_number() {
+    let site = machine(&format!("seeds = [{RUNS_UNTIL_TOLD}]"), &format!("{COUNTER} {TICKING}"), "tick");
+    let run = Process::start(command_on_gpus(&site, "cuda:0"));
+    let [_, agent] = site.wait_for_checkpoint();
+    kill(Pid::from_raw(agent as i32), Signal::SIGSTOP).unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(2500));
+    kill(Pid::from_raw(agent as i32), Signal::SIGCONT).unwrap();
+    fs::write(site.path("data/finish"), "").unwrap();
+    assert_unknown(&site, &run.finish().1["jobs"][0], "was paused for");
+}
+
+pub fn a_gpu_that_nvml_cannot_read_gives_no_weighted_psds() {
+    let job = &expect_json(0, Site::new("").run("--devices cuda:0 --json"))["jobs"][0];
+    let scores = &job["tests"]["dev_test"]["student"];
+    assert!(scores["psds1"].is_number() && scores["ew_psds1"].is_null(), "{job:#}");
+    assert!(job["inference"]["source"] == "estimated" && job["inference"]["joules_per_clip"].is_null());
 }
 
 pub fn a_mig_slice_is_not_given_its_parents_energy() {

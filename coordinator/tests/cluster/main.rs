@@ -9,6 +9,7 @@ mod energy;
 mod failover;
 mod faults;
 mod files;
+mod health;
 mod mishaps;
 mod puppet;
 mod ranks;
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
     match std::env::args().nth(1).as_deref() {
         Some("rank") => stand_in::rank(),
         Some("devices") => stand_in::devices(),
+        Some("probe") => stand_in::probe(),
         Some("--coordinator") => {
             sedcoord_agent::init_logging();
             if let Err(error) = sedcoord_agent::run(Worker::parse().options) {
@@ -72,6 +74,7 @@ fn waiting_trials() -> Vec<Trial> {
     let alone = trials![
         serving::health_is_open_reflection_needs_the_token_and_messages_have_a_limit,
         serving::uploads_that_wait_their_turn_do_not_block_their_connection,
+        health::a_gpu_that_breaks_takes_no_tasks_and_costs_them_nothing_until_it_works,
         serving::a_state_folder_without_locks_is_refused,
         serving::a_full_disk_loses_nothing_and_work_goes_on_once_there_is_room,
         serving::a_worker_that_is_cut_off_for_a_while_keeps_its_job,
@@ -124,6 +127,12 @@ fn all_trials() -> Vec<Trial> {
         workers::files_wait_on_the_worker_while_the_storage_fails,
         workers::a_worker_that_outstayed_its_lease_stops_its_stale_attempt,
         workers::a_batch_worker_exits_when_idle_and_not_before,
+        health::a_gpu_without_kernels_is_left_out_or_refused,
+        health::a_worker_on_which_task_after_task_crashes_rests_and_says_why,
+        health::a_process_that_dies_for_lack_of_memory_is_not_blamed_on_its_machine,
+        ranks::nccl_takes_two_workers_on_one_machine_for_two_hosts,
+        energy::a_gpu_that_nvml_cannot_read_gives_no_weighted_psds,
+        energy::a_paused_workers_gpu_gives_no_number,
         files::a_state_folder_gives_a_jobs_files_and_every_attempts_log,
         files::a_running_jobs_log_is_followed_to_its_end,
         files::artifacts_go_to_s3_and_only_the_coordinator_has_its_keys,

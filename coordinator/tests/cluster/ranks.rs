@@ -73,3 +73,13 @@ pub fn a_job_carries_on_with_another_number_of_devices() {
     assert_eq!(results["jobs"][0]["path"].as_str().unwrap().lines().count(), 3);
     assert_resumed((status, results));
 }
+
+pub fn nccl_takes_two_workers_on_one_machine_for_two_hosts() {
+    let site = Site::new("train.devices = 2");
+    let server = site.serve("127.0.0.1:0");
+    let _workers =
+        ["cuda:0", "cuda:1"].map(|gpu| Process::start(site.worker(&server, &format!("--devices {gpu}"))));
+    let job = &expect_json(0, site.ask(&server, "submit s.toml --wait --json"))["jobs"][0];
+    let hosts = job["path"].as_str().unwrap().lines().map(|rank| rank.split_once(" as host ").unwrap().1);
+    assert_eq!(std::collections::BTreeSet::from_iter(hosts).len(), 2, "{job:#}");
+}

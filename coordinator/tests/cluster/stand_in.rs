@@ -1,12 +1,13 @@
 //! A rank that needs no libtorch. A job's seed says how it misbehaves; of several ranks, the last one does.
 
 use std::fs::{self, OpenOptions};
-use std::io::{Read, Write, stdin, stdout};
+use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
+use sedcoord_agent::agent_socket;
 use sedcoord_proto::artifact::{CHECKPOINT, CHUNK_BYTES, CURVE, MANIFEST, MODEL, SCORES};
 use sedcoord_proto::failure::Kind::{Input, Job, Machine, OutOfMemory};
 use sedcoord_proto::rank_event::Kind as Event;
@@ -25,6 +26,13 @@ pub const NEEDS_RESUMING: u64 = 5;
 /// Takes steps, each with a checkpoint and a line of its log, until the data folder holds a file called `finish`.
 /// The file `step` there counts them.
 pub const RUNS_UNTIL_TOLD: u64 = 6;
+pub const ABORTS_FOR_MEMORY: u64 = 7;
+pub const IS_KILLED_FOR_MEMORY: u64 = 8;
+
+/// A file in the folder named after a GPU, in the data folder. While it is there, the GPU fails with its text.
+pub const BROKEN: &str = "broken";
+/// With this variable set, a worker's train tasks crash although its devices pass their probes.
+pub const ALWAYS_CRASHES: &str = "STAND_IN_CRASHES";
 
 /// With this file in the data folder, a job that takes steps takes five a second instead of fifty.
 pub const SLOW: &str = "slow";
@@ -34,15 +42,29 @@ pub const SCRIPT: &str = "script";
 
 pub fn devices() {
     let gpu = |uuid: &str| CudaDevice { uuid: uuid.into(), model: "Paper GPU".into(), memory_bytes: 1 };
-    write_message(&mut stdout(), &CudaDevices { devices: vec![gpu("GPU-first"), gpu("GPU-second")] })
-        .unwrap();
+    write_message(
+        &mut agent_socket().unwrap(),
+        &CudaDevices { devices: vec![gpu("GPU-first"), gpu("GPU-second")] },
+    )
+    .unwrap();
+}
+
+/// Exits if the process's GPU is broken.
+pub fn probe() {
+    let [data, visible] = ["SEDCOORD_SYSTEM_ROOT", "CUDA_VISIBLE_DEVICES"].map(std::env::var);
+    let gpu = Path::new(&data.unwrap_or_default()).join(visible.unwrap().split(',').next().unwrap());
+    if let Ok(error) = fs::read_to_string(gpu.join(BROKEN)) {
+        eprintln!("error: {error}");
+        std::process::exit(1);
+    }
 }
 
 pub fn rank() {
-    let order: RankOrder = read_message(&mut stdin()).unwrap().unwrap();
+    probe();
+    let order: RankOrder = read_message(&mut agent_socket().unwrap()).unwrap().unwrap();
     let (sender, readings) = mpsc::channel();
     std::thread::spawn(move || {
-        while let Ok(Some(reading)) = read_message::<MeterReading>(&mut stdin()) {
+        while let Ok(Some(reading)) = read_message::<MeterReading>(&mut agent_socket().unwrap()) {
             sender.send(reading).unwrap();
         }
         std::process::exit(1);
@@ -75,6 +97,7 @@ fn gather(order: &RankOrder, peers: Vec<TcpStream>) -> Result<String, Failure> {
         let nccl =
             ["NCCL_SOCKET_IFNAME", "NCCL_RAS_ENABLE"].map(|name| std::env::var(name).unwrap_or_default());
         own += &format!(", gloo {} at {} {nccl:?}", order.gloo, order.address);
+        own.extend(std::env::var("NCCL_HOSTID").map(|host| format!(" as host {host}")));
     }
     let mut lines = vec![own];
     for mut peer in peers {
@@ -167,6 +190,9 @@ fn perform(
             Answer::Meter(MeterResult { macs_per_clip, ..Default::default() })
         }
         task_spec::Kind::Meter(_) => {
+            if read_meter(readings).joules.is_none() {
+                return Ok(Answer::Meter(MeterResult::default()));
+            }
             let joules = || read_meter(readings).joules.unwrap();
             let before = joules();
             let used = std::iter::repeat_with(|| joules() - before).find(|used| *used > 0.0);
@@ -182,6 +208,14 @@ fn perform(
 
 fn misbehave(seed: u64, data: &Path, input: &Path, output: &Path) -> Result<(), Failure> {
     match seed {
+        _ if std::env::var_os(ALWAYS_CRASHES).is_some() => std::process::exit(3),
+        ABORTS_FOR_MEMORY => drop(std::hint::black_box(Vec::<u8>::with_capacity(1 << 60))),
+        IS_KILLED_FOR_MEMORY => {
+            let kills = fs::read_to_string(data.join("diary")).unwrap().len();
+            fs::create_dir_all(data.join("proc")).unwrap();
+            fs::write(data.join("proc/vmstat"), format!("oom_kill {kills}\n")).unwrap();
+            nix::sys::signal::raise(nix::sys::signal::SIGKILL).unwrap();
+        }
         DIVERGES if !data.join("mended").exists() => return Err(Failure::new(Job, "the loss is NaN")),
         CRASHES => {
             eprintln!("the kernel \x1b[31mfaulted");
@@ -232,5 +266,5 @@ fn read_meter(readings: &Receiver<MeterReading>) -> MeterReading {
 }
 
 fn send(event: Event) {
-    write_message(&mut stdout(), &RankEvent { kind: Some(event) }).unwrap();
+    write_message(&mut agent_socket().unwrap(), &RankEvent { kind: Some(event) }).unwrap();
 }

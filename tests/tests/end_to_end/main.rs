@@ -19,3 +19,4 @@ mod slurm;
 mod start;
 mod tutorial;
 mod weights;
+mod workers;

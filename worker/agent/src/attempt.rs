@@ -8,7 +8,6 @@ use anyhow::Context;
 use sedcoord_proto::artifact::{CHECKPOINT, PREVIOUS_CHECKPOINT};
 use sedcoord_proto::report::End;
 use sedcoord_proto::{RankId, RankOrder, Report, Start, failure};
-use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tonic::Code;
@@ -28,13 +27,18 @@ const OUTPUT: &str = "output";
 
 /// What all of a worker's attempts share.
 pub(crate) struct Host {
+    /// The worker's name, which is unique to its process.
+    pub name: String,
     pub program: PathBuf,
     pub cache: PathBuf,
-    pub scratch: Scratch,
     pub slots: Vec<Slot>,
     /// For each sign of progress from a child, and for room on a full disk.
     pub deadline: Duration,
+    /// How long a rank may take over its last checkpoint.
+    pub grace: Duration,
     pub checkpoint_seconds: u32,
+    /// Whether a device on which task after task fails is taken out of service for a while.
+    pub rests_devices: bool,
 }
 
 pub(crate) struct Attempt {
@@ -48,23 +52,29 @@ pub(crate) struct Attempt {
 }
 
 impl Attempt {
-    /// Ends with the last report, once the process is gone and its files are stored.
+    /// Sends the last report once the process is gone and its files are stored.
     pub async fn run(self) {
         let mut gauge = Gauge::default();
-        let Ending { end, maybe_knock_on } = match self.perform(&mut gauge).await {
+        let mut ending = match self.perform(&mut gauge).await {
             Ok(ending) => ending,
             Err(error) if refusal(&error) == Some(Code::FailedPrecondition) => Ending::stopped(),
             Err(error) => Ending::machine_failure(format!("{error:#}")),
         };
-        match &end {
+        match &ending.end {
             End::Result(_) => tracing::info!("{}: done", self.start.label),
             End::Failure(failure) => tracing::info!("{}: failed: {}", self.start.label, failure.message),
             End::Stopped(_) => tracing::info!("{}: stopped", self.start.label),
         }
+        let outage = self.judge_health(&mut ending).await;
+        let Ending { end, maybe_knock_on } = ending;
         self.report(Report { end: Some(end), maybe_knock_on, ..gauge.report(&self.id) });
+        if let Some(outage) = outage {
+            self.recover(outage).await;
+        }
     }
 
     pub fn report(&self, report: Report) {
+        let report = Report { has_allowance: self.control.borrow().allowance.is_some(), ..report };
         self.holdings.send_modify(|holdings| holdings.report(report));
     }
 
@@ -83,8 +93,9 @@ impl Attempt {
             _ = self.notice() => return Ok(Ending::stopped()),
             prepared = prepare => prepared?,
         };
-        let mut child = Child::spawn(&self.host.program, &self.environment()?)
-            .with_context(|| format!("cannot start {}", self.host.program.display()))?;
+        let mut child =
+            Child::spawn(&self.host.program, &self.environment()?, &self.slot.metering.system_root)
+                .with_context(|| format!("cannot start {}", self.host.program.display()))?;
         gauge.attach(&self.slot, child.pid, self.start.sharers);
 
         let (log, output) = (child.log.clone(), folder.path().join(OUTPUT));
@@ -130,7 +141,7 @@ impl Attempt {
 
     /// A working folder with the inputs. Failing at once on a full disk would use up the attempts of one task
     /// after another.
-    async fn prepare(&self) -> anyhow::Result<TempDir> {
+    async fn prepare(&self) -> anyhow::Result<Scratch> {
         let mut full_since = None;
         loop {
             match self.fetch_inputs().await {
@@ -153,9 +164,9 @@ impl Attempt {
         }
     }
 
-    async fn fetch_inputs(&self) -> anyhow::Result<TempDir> {
+    async fn fetch_inputs(&self) -> anyhow::Result<Scratch> {
         let make = || {
-            let folder = self.host.scratch.attempt_folder()?;
+            let folder = Scratch::create(&self.host.cache)?;
             [INPUT, OUTPUT].iter().try_for_each(|name| std::fs::create_dir(folder.path().join(name)))?;
             anyhow::Ok(folder)
         };
@@ -189,6 +200,11 @@ impl Attempt {
         environment.push(("SEDCOORD_RANK", self.id.rank.to_string()));
         if self.start.world > 1 && !self.start.gloo {
             environment.extend(network::nccl_environment(self.start.address.parse()?)?);
+            // NCCL takes ranks on one machine for peers that can open each other's GPUs. Slurm hides the GPUs of one
+            // worker from the next, so each worker must pass for a machine of its own.
+            if self.start.neighbours.len() + 1 < self.start.world as usize {
+                environment.push(("NCCL_HOSTID", self.host.name.clone()));
+            }
         }
         Ok(environment)
     }

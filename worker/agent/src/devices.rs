@@ -2,18 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::process::Stdio;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use sedcoord_proto::{CudaDevice, CudaDevices, Device, device, read_message};
 
+use crate::health::{self, FailureStreak};
 use crate::metering::Metering;
-use crate::{BadOptions, DeviceName, Options, memory};
+use crate::{BadOptions, DeviceName, Options, child, memory};
 
-/// Loading the CUDA libraries from a cold network disk can take a minute.
-const LISTING_DEADLINE: Duration = Duration::from_secs(300);
 /// Each inspects one sweep at a time. There are several, so that one on a hung mount holds up no other sweep.
 const HOST_SLOTS: usize = 8;
 
@@ -28,6 +26,7 @@ pub(crate) struct Slot {
     pub metering: Metering,
     /// Locked while a rank's process is on the device.
     pub occupancy: Arc<tokio::sync::Mutex<()>>,
+    pub failures: Arc<Mutex<FailureStreak>>,
 }
 
 /// The compute slots, followed by the host slots.
@@ -35,7 +34,7 @@ pub(crate) async fn choose(options: &Options, program: &Path) -> anyhow::Result<
     let only_cpus =
         !options.devices.is_empty() && options.devices.iter().all(|name| *name == DeviceName::Cpu);
     let gpus = if only_cpus { Vec::new() } else { list_gpus(program).await? };
-    let names = resolve(&options.devices, gpus.len(), has_visible_gpu)?;
+    let names = resolve(&options.devices, gpus.len(), || has_visible_gpu(&options.system_root))?;
 
     let all_threads = options.threads.map_or_else(usable_threads, Ok)?;
     let metering = Metering {
@@ -51,6 +50,7 @@ pub(crate) async fn choose(options: &Options, program: &Path) -> anyhow::Result<
         alone: names.len() == 1,
         metering: metering.clone(),
         occupancy: Arc::default(),
+        failures: Arc::default(),
     };
     // Equal shares, so that a job's numbers do not depend on which slot it gets.
     let threads = (all_threads / names.len() as u32).max(1);
@@ -77,7 +77,38 @@ pub(crate) async fn choose(options: &Options, program: &Path) -> anyhow::Result<
         });
         slots
     };
-    Ok(tokio::task::spawn_blocking(choose_sources).await?)
+    // Idle power is measured first, since a probe wakes its GPU.
+    let mut slots = tokio::task::spawn_blocking(choose_sources).await?;
+    leave_out_unusable_gpus(&mut slots, options, program).await?;
+    let is_compute = |slot: &Slot| slot.device.kind() != device::Kind::Host;
+    let threads = (all_threads / slots.iter().filter(|slot| is_compute(slot)).count() as u32).max(1);
+    slots.iter_mut().filter(|slot| is_compute(slot)).for_each(|slot| slot.threads = threads);
+    Ok(slots)
+}
+
+/// CUDA counts GPUs for which libtorch has no kernels, so each must run a real operation. One that cannot is an error
+/// if it was asked for by name, or if no other can.
+async fn leave_out_unusable_gpus(
+    slots: &mut Vec<Slot>,
+    options: &Options,
+    program: &Path,
+) -> anyhow::Result<()> {
+    let mut probes = tokio::task::JoinSet::new();
+    for slot in slots.iter().filter(|slot| slot.gpu_uuid.is_some()).cloned() {
+        let program = program.to_owned();
+        probes.spawn(async move { (health::probe(&program, &slot).await, slot.device.name) });
+    }
+    for (outcome, name) in probes.join_all().await {
+        let Err(error) = outcome else { continue };
+        slots.retain(|slot| slot.device.name != name);
+        if !options.devices.is_empty() || slots.iter().all(|slot| slot.gpu_uuid.is_none()) {
+            return Err(
+                BadOptions(format!("{name} cannot be used: {error:#}, or give `--devices cpu`")).into()
+            );
+        }
+        tracing::warn!("{name} is left out: {error:#}");
+    }
+    Ok(())
 }
 
 fn resolve(
@@ -102,8 +133,8 @@ fn resolve(
     match (asked, usable_gpus) {
         ([_, ..], _) => Ok(asked.to_vec()),
         ([], 0) if has_gpu() => Err(BadOptions(
-            "this machine has a GPU that libtorch cannot use: check that libtorch is a CUDA build and that the \
-             driver is new enough for it, or give `--devices cpu`"
+            "this machine has a GPU that libtorch cannot use; `coord doctor` says why. Give `--devices cpu` to work \
+             without it"
                 .into(),
         )),
         ([], 0) => Ok(vec![DeviceName::Cpu]),
@@ -112,28 +143,23 @@ fn resolve(
 }
 
 async fn list_gpus(program: &Path) -> anyhow::Result<Vec<CudaDevice>> {
-    let mut command = tokio::process::Command::new(program);
-    let listing = command.arg("devices").stdin(Stdio::null()).kill_on_drop(true).output();
-    let output = tokio::time::timeout(LISTING_DEADLINE, listing)
-        .await
-        .context("listing the GPUs hangs")?
-        .with_context(|| format!("cannot run {}", program.display()))?;
-    ensure!(
-        output.status.success(),
-        "cannot list the GPUs: {}",
-        String::from_utf8_lossy(&output.stderr).trim()
-    );
-    let listed: Option<CudaDevices> = read_message(&mut output.stdout.as_slice())?;
+    let answer = child::ask(program, &["devices"], &[]).await.context("cannot list the GPUs")?;
+    let listed: Option<CudaDevices> = read_message(&mut answer.as_slice())?;
     Ok(listed.context("listing the GPUs gave no answer")?.devices)
 }
 
-/// Whether the user would expect a GPU to be used, whatever libtorch makes of it.
-pub(crate) fn has_visible_gpu() -> bool {
+/// Whether the user would expect a GPU to be used, whatever libtorch makes of it. `root` holds `dev`.
+pub(crate) fn has_visible_gpu(root: &Path) -> bool {
     let hidden = std::env::var("CUDA_VISIBLE_DEVICES")
         .is_ok_and(|list| matches!(list.trim(), "" | "-1" | "none" | "NoDevFiles"));
+    // Kubernetes names a pod's GPUs here even if its runtime then brings neither them nor the driver. Images set `all`
+    // whether or not there is any.
+    let is_allotted = std::env::var("NVIDIA_VISIBLE_DEVICES")
+        .is_ok_and(|list| !matches!(list.trim(), "" | "all" | "none" | "void"));
     let count = nvml_wrapper::Nvml::init().and_then(|nvml| nvml.device_count());
-    // With a broken driver NVML fails too, but the device file is still there.
-    !hidden && count.map_or_else(|_| Path::new("/dev/nvidia0").exists(), |count| count > 0)
+    // Without the driver's libraries NVML fails too, but the device files are still there.
+    let has_files = || ["dev/nvidiactl", "dev/nvidia0"].iter().any(|file| root.join(file).exists());
+    !hidden && count.map_or_else(|_| is_allotted || has_files(), |count| count > 0)
 }
 
 /// Unlike libtorch's own count, this honours a container's quota.

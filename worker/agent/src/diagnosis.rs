@@ -9,6 +9,13 @@ use sedcoord_proto::CudaDevice;
 use crate::meter::MigSlice;
 use crate::{Meter, MeterError, Options, cache_dir, devices};
 
+/// CUDA 13 has dropped the GPUs before Turing, whose compute capability is 7.5.
+const LEAST_CAPABILITY_OF_CUDA_13: i32 = 75;
+
+/// What to do about a GPU that is too old for this libtorch, or too new.
+pub const NO_KERNELS: &str = "this libtorch has no kernels for it. The usual one needs a GPU from Turing (T4, RTX 20) \
+                              on; for an older one, build with a libtorch for CUDA 12.6";
+
 /// What is known of the GPUs when libtorch can use none. Versions of CUDA are 1000 × major + 10 × minor.
 struct Symptoms {
     is_expected: bool,
@@ -16,6 +23,8 @@ struct Symptoms {
     driver: Result<(String, i64), String>,
     /// That of libtorch, if it has any.
     cuda: Option<i64>,
+    /// The compute capability of the newest GPU, without its dot.
+    capability: Option<i32>,
 }
 
 /// `gpus` are those that libtorch can use, and `cuda` is its version of CUDA.
@@ -31,11 +40,21 @@ pub fn diagnose(options: &Options, gpus: &[CudaDevice], cuda: Option<i64>) -> Ve
         findings.push(gpu_meter(&format!("{name} meter"), &gpu.uuid));
     }
     if gpus.is_empty() {
-        findings.push(Symptoms { is_expected: devices::has_visible_gpu(), driver, cuda }.explain());
+        let is_expected = devices::has_visible_gpu(&options.system_root);
+        findings.push(Symptoms { is_expected, driver, cuda, capability: best_capability() }.explain());
         findings.push(cpu_meter(&options.system_root, options.cpu_watts));
     }
     findings.push(cache(options));
     findings
+}
+
+fn best_capability() -> Option<i32> {
+    let nvml = Nvml::init().ok()?;
+    let of = |index| nvml.device_by_index(index).ok()?.cuda_compute_capability().ok();
+    (0..nvml.device_count().ok()?)
+        .filter_map(of)
+        .map(|capability| 10 * capability.major + capability.minor)
+        .max()
 }
 
 impl Symptoms {
@@ -45,8 +64,13 @@ impl Symptoms {
             _ if !self.is_expected => return State::Ok.of("GPU", "none is visible, so jobs run on the CPU"),
             (_, None) => "this worker was built without CUDA; build it with a libtorch for CUDA".into(),
             (Err(error), _) => format!(
-                "NVIDIA's driver does not answer ({error}); reboot if it was just updated, and give a container `--gpus all`"
+                "NVIDIA's driver does not answer ({error}); reboot if it was just updated. Give a container `--gpus all`, \
+                 a pod on k3s `runtimeClassName: nvidia`, and one on GKE LD_LIBRARY_PATH=/usr/local/nvidia/lib64"
             ),
+            // A newer driver would not help such a GPU.
+            (_, Some(13_000..)) if let Some(old @ ..LEAST_CAPABILITY_OF_CUDA_13) = self.capability => {
+                format!("the GPU has compute capability {}.{}, and {NO_KERNELS}", old / 10, old % 10)
+            }
             (Ok((driver, runs)), Some(cuda)) if runs / 1000 < cuda / 1000 => format!(
                 "driver {driver} runs up to {}, and libtorch needs {}; update the driver",
                 name(*runs),
@@ -70,7 +94,7 @@ fn gpu_meter(subject: &str, uuid: &str) -> Finding {
         Ok(_) => State::Ok.of(subject, "NVML's energy counter"),
         Err(error) => State::Warning.of(
             subject,
-            format!("{error}, so energy is estimated and leaves the GPU out; a container needs the driver's `utility` capability"),
+            format!("{error}, so energy is estimated and leaves the GPU out, and there is no EW-PSDS; a container needs the driver's `utility` capability"),
         ),
     }
 }
@@ -120,11 +144,14 @@ mod tests {
             (true, driver(12_040), Some(13_000), "up to CUDA 12.4, and libtorch needs CUDA 13.0"),
             (true, driver(12_040), Some(12_080), "CUDA_VISIBLE_DEVICES"),
         ] {
-            let found = Symptoms { is_expected, driver, cuda }.explain();
+            let found = Symptoms { is_expected, driver, cuda, capability: Some(75) }.explain();
             assert!(
                 found.detail.contains(words) && (found.state == State::Fault) == is_expected,
                 "{found:?}"
             );
         }
+        let volta =
+            Symptoms { is_expected: true, driver: driver(12_040), cuda: Some(13_000), capability: Some(70) };
+        assert!(volta.explain().detail.contains("capability 7.0, and this libtorch has no kernels"));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use sedcoord_proto::{Curve, EnergySource, MeterReading, Phase, Progress, RankId, Report};
+use sedcoord_proto::{Allowance, Curve, EnergySource, MeterReading, Phase, Progress, RankId, Report, device};
 
 use crate::Meter;
 use crate::devices::Slot;
@@ -12,6 +12,8 @@ use crate::ledger::Ledger;
 const POWER_WINDOW: Duration = Duration::from_secs(1);
 /// Every machine has its moments of housekeeping, so a CPU may be shared for this much of an attempt's time.
 const CPU_SHARING_TOLERANCE: f64 = 0.05;
+/// The meter is read twice a second, so after a longer gap than this the agent was not running.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(crate) struct Gauge {
@@ -22,6 +24,12 @@ pub(crate) struct Gauge {
     meter: Option<Meter>,
     /// Why there is no meter.
     unmetered: String,
+    /// The meter counts the whole device, and so goes on counting while the rank stands still.
+    meters_device: bool,
+    /// The rank runs on a GPU, and the meter counts only its host's CPU time.
+    misses_gpu: bool,
+    /// The agent has been paused since [`Gauge::take_paused`] was last called.
+    paused: bool,
     tick: Duration,
     own_processes: u32,
     sampled_at: Option<Instant>,
@@ -39,6 +47,8 @@ impl Gauge {
     pub fn attach(&mut self, slot: &Slot, pid: u32, sharers: u32) {
         self.meter = slot.open_meter(pid).map_err(|error| self.unmetered = error.to_string()).ok();
         self.tick = self.meter.as_ref().map_or(Duration::ZERO, |meter| meter.tick().max(slot.metering.tick));
+        self.meters_device = slot.device.source() != EnergySource::Estimated;
+        self.misses_gpu = !self.meters_device && slot.device.kind() == device::Kind::Cuda;
         self.own_processes = 1 + sharers;
         self.sampled_at = Some(Instant::now());
         if slot.device.source() == EnergySource::Rapl {
@@ -60,7 +70,17 @@ impl Gauge {
         let (joules, now) = (reading.as_ref().ok().copied(), Instant::now());
         let shared = self.meter.as_mut().is_some_and(|meter| meter.is_shared(self.own_processes));
         self.disturbed |= shared;
-        self.ledger.book(reading, now - self.sampled_at.replace(now).unwrap_or(now), shared);
+        let mut interval = now - self.sampled_at.replace(now).unwrap_or(now);
+        if interval > SHORTEST_PAUSE {
+            // The rank waits for its agent at its next report of progress, so the pause is no part of its time.
+            let pause = std::mem::take(&mut interval);
+            self.paused = true;
+            if self.meters_device {
+                self.disturbed = true;
+                self.ledger.add_pause(pause);
+            }
+        }
+        self.ledger.book(reading, interval, shared);
         match (joules, self.window_start) {
             (Some(_), Some((since, _))) if since.elapsed() < POWER_WINDOW => {}
             (_, start) => {
@@ -84,10 +104,23 @@ impl Gauge {
         self.ledger.phase()
     }
 
-    /// The answer to the child's `ReadMeter`.
+    /// Whether the agent has been paused, as by Ctrl-Z, since the last call.
+    pub fn take_paused(&mut self) -> bool {
+        std::mem::take(&mut self.paused)
+    }
+
+    /// Whether the rank has reached either limit.
+    pub fn has_used(&self, allowance: &Allowance) -> bool {
+        let energy = self.ledger.energy();
+        allowance.joules.is_some_and(|limit| energy.joules.values().sum::<f64>() >= limit)
+            || allowance.seconds.is_some_and(|limit| energy.seconds.values().sum::<f64>() >= limit)
+    }
+
+    /// The answer to the child's `ReadMeter`. CPU time says nothing of what two networks cost on a GPU, so it is
+    /// withheld there.
     pub fn reading(&mut self) -> MeterReading {
         MeterReading {
-            joules: self.sample(),
+            joules: self.sample().filter(|_| !self.misses_gpu),
             tick_seconds: self.tick.as_secs_f64(),
             disturbed: std::mem::take(&mut self.disturbed),
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use sedcoord_proto::worker_message::Kind;
-use sedcoord_proto::{Hello, Leaving, RankId, Report, Start, WorkerMessage};
+use sedcoord_proto::{Allowance, Fault, Health, Hello, Leaving, RankId, Report, Start, WorkerMessage};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
@@ -19,6 +19,8 @@ pub(crate) struct Control {
     /// Where rank 0 listens.
     pub rendezvous: Option<String>,
     pub notice: Option<Notice>,
+    /// What it may use of its sweep's budget.
+    pub allowance: Option<Allowance>,
 }
 
 /// A rank must end.
@@ -43,6 +45,8 @@ pub(crate) struct Holdings {
     /// A connection that takes nothing fails its pings, which bounds what waits here.
     outbox: Option<mpsc::UnboundedSender<WorkerMessage>>,
     leaving: Option<Notice>,
+    /// Why devices, or the whole worker, take no tasks.
+    faults: Vec<Fault>,
     /// How many ranks it has ever held.
     pub begun: u64,
 }
@@ -53,7 +57,8 @@ impl Holdings {
         let (outbox, messages) = mpsc::unbounded_channel();
         self.outbox = Some(outbox);
         let held = self.ranks.values().map(|rank| rank.latest.clone()).collect();
-        self.send(Kind::Hello(Hello { held, leaving: self.leaving.is_some(), ..hello }));
+        let faults = self.faults.clone();
+        self.send(Kind::Hello(Hello { held, leaving: self.leaving.is_some(), faults, ..hello }));
         messages
     }
 
@@ -67,7 +72,8 @@ impl Holdings {
         if self.ranks.contains_key(id) {
             return None;
         }
-        let (control, receiver) = watch::channel(Control { rendezvous: None, notice: self.leaving });
+        let (control, receiver) =
+            watch::channel(Control { rendezvous: None, notice: self.leaving, allowance: start.allowance });
         let latest = Report { id: Some(id.clone()), device: start.device.clone(), ..Report::default() };
         self.ranks.insert(id.clone(), Held { latest, wide: start.world > 1, control });
         self.begun += 1;
@@ -85,6 +91,29 @@ impl Holdings {
     pub fn meet(&mut self, id: &RankId, rendezvous: String) {
         if let Some(rank) = self.ranks.get(id) {
             rank.control.send_modify(|control| control.rendezvous = Some(rendezvous));
+        }
+    }
+
+    pub fn allow(&mut self, id: &RankId, allowance: Option<Allowance>) {
+        if let Some(rank) = self.ranks.get(id) {
+            rank.control.send_modify(|control| control.allowance = allowance);
+        }
+    }
+
+    pub fn faults(&self) -> &[Fault] {
+        &self.faults
+    }
+
+    pub fn add_fault(&mut self, fault: Fault) {
+        self.faults.push(fault);
+        self.send(Kind::Health(Health { faults: self.faults.clone() }));
+    }
+
+    /// Several slots may have found the same fault, and each takes back its own.
+    pub fn remove_fault(&mut self, fault: &Fault) {
+        if let Some(index) = self.faults.iter().position(|other| other == fault) {
+            self.faults.remove(index);
+            self.send(Kind::Health(Health { faults: self.faults.clone() }));
         }
     }
 

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use sedcoord_proto::{Energy, Phase};
 
+/// A pause of the worker adds an idle device's energy to the totals. It may last this share of the attempt's time.
+const PAUSE_TOLERANCE: f64 = 0.01;
+
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
     /// The share of the time for which others may use the device before the totals count as disturbed.
@@ -12,6 +15,9 @@ pub(crate) struct Ledger {
     phase: Phase,
     booked_joules: f64,
     shared_seconds: f64,
+    paused_seconds: f64,
+    /// Why the latest reading that counts has failed.
+    fault: Option<String>,
     /// A phase ended without a reading, so its share can never be known.
     lost_a_boundary: bool,
 }
@@ -24,21 +30,31 @@ impl Ledger {
         if shared {
             self.shared_seconds += interval.as_secs_f64();
         }
-        self.energy.disturbed =
-            self.shared_seconds > self.tolerance * self.energy.seconds.values().sum::<f64>();
+        let seconds: f64 = self.energy.seconds.values().sum();
+        self.energy.disturbed = self.shared_seconds > self.tolerance * seconds;
         if let Ok(joules) = reading {
             *self.energy.joules.entry(self.phase.into()).or_default() += joules - self.booked_joules;
             self.booked_joules = joules;
         }
         if !self.lost_a_boundary {
-            self.energy.incomplete = reading.is_err();
-            self.energy.fault = reading.err().unwrap_or_default();
+            self.fault = reading.err();
         }
+        let pause = (self.paused_seconds > PAUSE_TOLERANCE * seconds).then(|| {
+            format!("the worker was paused for {:.0} s, while its meter counted on", self.paused_seconds)
+        });
+        let fault = self.fault.clone().or(pause);
+        self.energy.incomplete = fault.is_some();
+        self.energy.fault = fault.unwrap_or_default();
+    }
+
+    /// Notes that the next reading includes this long a time in which the rank stood still.
+    pub fn add_pause(&mut self, pause: Duration) {
+        self.paused_seconds += pause.as_secs_f64();
     }
 
     /// Begins `phase`. The caller books a reading first.
     pub fn enter(&mut self, phase: Phase) {
-        self.lost_a_boundary = self.energy.incomplete;
+        self.lost_a_boundary = self.fault.is_some();
         self.phase = phase;
     }
 
@@ -83,6 +99,17 @@ mod tests {
         ledger.enter(Phase::Train);
         ledger.book(Ok(9.0), SECOND, false);
         assert!(ledger.energy().incomplete && ledger.energy().disturbed && ledger.energy().fault == "second");
+    }
+
+    #[test]
+    fn a_pause_voids_the_totals_until_it_is_a_negligible_part_of_them() {
+        let mut ledger = Ledger::default();
+        ledger.add_pause(3 * SECOND);
+        ledger.book(Ok(1.0), 299 * SECOND, false);
+        assert!(ledger.energy().incomplete && ledger.energy().fault.contains("paused for 3 s"));
+        ledger.enter(Phase::Train);
+        ledger.book(Ok(2.0), 2 * SECOND, false);
+        assert!(!ledger.energy().incomplete);
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod courier;
 mod devices;
 mod diagnosis;
 mod gauge;
+mod health;
 mod holdings;
 mod ledger;
 mod memory;
@@ -21,13 +22,14 @@ mod transfer;
 
 use std::io::IsTerminal;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Context;
 use sedcoord_proto::access::{Access, Token};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-pub use diagnosis::diagnose;
+pub use child::agent_socket;
+pub use diagnosis::{NO_KERNELS, diagnose};
 pub use meter::{Meter, MeterError};
 pub use options::{BadOptions, Options, cache_dir};
 pub use scratch::{ROOM_RETRY, is_disk_full};
@@ -64,10 +66,19 @@ pub async fn run_until(
     let program = options.rank_program.clone().map_or_else(std::env::current_exe, Ok)?;
     let slots = devices::choose(&options, &program).await?;
     let cache = cache_dir(options.cache.clone())?;
-    let scratch = scratch::Scratch::create(&cache)
-        .with_context(|| format!("cannot write to the cache {}", cache.display()))?;
-    let (deadline, checkpoint_seconds) = (options.stall_deadline(), options.checkpoint_seconds);
-    let host = attempt::Host { program, cache, scratch, slots, deadline, checkpoint_seconds };
+    scratch::remove_abandoned(&cache);
+    scratch::Scratch::check(&cache)?;
+    let host = attempt::Host {
+        name: session::worker_name(),
+        program,
+        cache,
+        slots,
+        deadline: options.stall_deadline(),
+        grace: Duration::from_secs(options.grace_seconds.into()),
+        checkpoint_seconds: options.checkpoint_seconds,
+        // The tasks of `coord run` have no other worker to go to.
+        rests_devices: !options.exit_with_stdin,
+    };
     session::serve(&access, Arc::new(host), &options, shutdown).await
 }
 

@@ -1,4 +1,4 @@
-//! How much memory a CPU slot's tasks may use.
+//! How much memory a CPU slot's tasks may use, and whether it has run out.
 
 use std::fs::read_to_string;
 use std::path::Path;
@@ -18,6 +18,12 @@ pub(crate) fn usable_bytes(root: &Path) -> u64 {
         read_to_string(root.join("sys/fs/cgroup").join(group).join("memory.max")).ok()?.trim().parse().ok()
     });
     limits.chain(machine.map(|kibibytes| kibibytes << 10)).min().unwrap_or(0)
+}
+
+/// How many processes the kernel has killed since it started, because the machine or a cgroup ran out of memory.
+pub(crate) fn oom_kills(root: &Path) -> u64 {
+    let counters = read_to_string(root.join("proc/vmstat")).unwrap_or_default();
+    counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
 }
 
 #[cfg(test)]

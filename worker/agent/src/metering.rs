@@ -70,7 +70,7 @@ impl Slot {
             }
             Err(error) => {
                 tracing::warn!(
-                    "{}: {error}; its energy is estimated, and leaves the GPU out",
+                    "{}: {error}; its energy is estimated and leaves the GPU out, and it gives no EW-PSDS",
                     self.device.name
                 );
                 (EnergySource::Estimated, Some(format!("host CPU only, {estimate}")))

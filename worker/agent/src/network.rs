@@ -7,6 +7,11 @@ use nix::sys::socket::SockaddrStorage;
 use sedcoord_proto::access::CONNECT_TIMEOUT;
 use tokio::net::TcpStream;
 
+/// This machine's name.
+pub(crate) fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into()
+}
+
 /// The local address of a connection to `coordinator` (`HOST:PORT`). The gRPC channel hides its own socket.
 pub(crate) async fn address_towards(coordinator: &str) -> anyhow::Result<IpAddr> {
     let connection = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(coordinator)).await??;

@@ -45,10 +45,10 @@ pub struct Options {
     /// coordinator]
     #[arg(long, env = "SEDCOORD_COLLECTIVE_ADDRESS", value_name = "IP")]
     pub collective_address: Option<IpAddr>,
-    /// The folder that holds the machine's `sys` and `proc`, where the CPU's energy counters are looked for
+    /// The folder that holds the machine's `sys`, `proc` and `dev`, where its counters and GPUs are looked for
     #[arg(long, env = "SEDCOORD_SYSTEM_ROOT", value_name = "DIR", default_value = "/")]
     pub system_root: PathBuf,
-    /// The program whose `rank` and `devices` commands are run, in place of this one
+    /// The program whose `rank`, `devices` and `probe` commands are run, in place of this one
     #[arg(long, hide = true)]
     pub rank_program: Option<PathBuf>,
     /// Exit when standard input closes, so as not to outlive the parent that holds it

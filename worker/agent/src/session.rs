@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Context;
 use sedcoord_proto::access::{Access, Client, TLS_HINT, Unreachable};
 use sedcoord_proto::command::Kind;
-use sedcoord_proto::{Command, Hello, Meet, NUMERICS_VERSION, Start};
+use sedcoord_proto::{Allow, Command, Fault, Hello, Meet, NUMERICS_VERSION, Start, device};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -18,14 +18,13 @@ use tonic::{Code, Status, Streaming};
 use crate::attempt::{Attempt, Host};
 use crate::holdings::Holdings;
 use crate::transfer::Uplink;
-use crate::{BadOptions, Options, network};
+use crate::{BadOptions, Options, health, network};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 /// Short, since the worker's lease is running.
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
 
 struct Session<'a> {
-    name: String,
     access: &'a Access,
     options: &'a Options,
     host: Arc<Host>,
@@ -42,12 +41,14 @@ pub(crate) async fn serve(
     shutdown: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let (holdings, client) = Default::default();
-    let session = Session { name: worker_name(), access, options, host, holdings, client };
+    let session = Session { access, options, host, holdings, client };
     let mut attempts = JoinSet::new();
     let work = async {
         let outcome = tokio::select! {
             () = shutdown => Ok(()),
             idle = session.idleness() => idle,
+            // `coord run` has no other worker, and would wait for ever.
+            broken = session.breakdown(), if options.exit_with_stdin => broken,
         };
         session.leave().await;
         outcome
@@ -98,7 +99,7 @@ impl Session<'_> {
             None => network::address_towards(&coordinator).await?,
         };
         let hello = Hello {
-            worker: self.name.clone(),
+            worker: self.host.name.clone(),
             devices: self.host.slots.iter().map(|slot| slot.device.clone()).collect(),
             numerics_version: NUMERICS_VERSION,
             address: address.to_string(),
@@ -107,7 +108,7 @@ impl Session<'_> {
         let messages = UnboundedReceiverStream::new(self.update(|holdings| holdings.connect(hello)));
         let commands = client.work(messages).await.map_err(refusal)?.into_inner();
         let devices: Vec<&str> = self.host.slots.iter().map(|slot| slot.device.name.as_str()).collect();
-        tracing::info!("registered as {} with {}", self.name, devices.join(", "));
+        tracing::info!("registered as {} with {}", self.host.name, devices.join(", "));
         self.client.send_replace(Some(client));
         Ok(commands)
     }
@@ -132,6 +133,9 @@ impl Session<'_> {
                 Ok(Some(Some(Kind::Ack(id)))) => self.update(|holdings| holdings.acknowledge(&id)),
                 Ok(Some(Some(Kind::Meet(Meet { id, rendezvous })))) => {
                     self.update(|holdings| holdings.meet(&id.unwrap_or_default(), rendezvous));
+                }
+                Ok(Some(Some(Kind::Allow(Allow { id, allowance })))) => {
+                    self.update(|holdings| holdings.allow(&id.unwrap_or_default(), allowance));
                 }
                 Ok(Some(None)) => tracing::warn!("ignoring a command from a newer coordinator"),
                 Ok(None) => return Ok("it closed the connection".into()),
@@ -169,12 +173,21 @@ impl Session<'_> {
             "no task for {seconds} s, and no coordinator answers"
         );
         tracing::info!("no task for {seconds} s");
-        Ok(())
+        self.holdings.borrow().faults().first().map_or(Ok(()), |fault| Err(out_of_service(fault)))
+    }
+
+    /// Completes, with the reason, when none of the compute devices takes tasks.
+    async fn breakdown(&self) -> anyhow::Result<()> {
+        let is_broken = |holdings: &Holdings| {
+            let mut compute = self.host.slots.iter().filter(|slot| slot.device.kind() != device::Kind::Host);
+            compute.all(|slot| holdings.faults().iter().any(|fault| fault.affects(&slot.device.name)))
+        };
+        Err(out_of_service(&self.holdings.subscribe().wait_for(is_broken).await?.faults()[0]))
     }
 
     /// Returns once the coordinator has every rank's checkpoint and last report, or the grace period is over.
     async fn leave(&self) {
-        let grace = Duration::from_secs(self.options.grace_seconds.into());
+        let grace = self.host.grace;
         self.update(|holdings| holdings.leave(grace));
         let (mut holdings, mut client) = (self.holdings.subscribe(), self.client.subscribe());
         let goodbye = async {
@@ -204,6 +217,10 @@ impl Session<'_> {
     }
 }
 
+fn out_of_service(fault: &Fault) -> anyhow::Error {
+    anyhow::anyhow!("{} can run no tasks: {}", health::scope(fault), fault.reason)
+}
+
 /// A wrong token or version stays wrong, so it ends the worker; anything else is tried again.
 fn refusal(status: Status) -> anyhow::Error {
     match status.code() {
@@ -215,9 +232,8 @@ fn refusal(status: Status) -> anyhow::Error {
 }
 
 /// Containers share host names and process numbers, hence the random part.
-fn worker_name() -> String {
-    let host = nix::unistd::gethostname().unwrap_or_default();
-    format!("{}-{:08x}", host.to_string_lossy(), random() as u32)
+pub(crate) fn worker_name() -> String {
+    format!("{}-{:08x}", network::host_name(), random() as u32)
 }
 
 fn random() -> u64 {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sedcoord_proto::rank_event::Kind;
 use sedcoord_proto::report::End;
-use sedcoord_proto::{Failure, Phase, RankOrder, Stopped, failure};
+use sedcoord_proto::{Failure, MeterReading, Phase, RankOrder, Stopped, failure};
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, sleep_until};
 
@@ -26,7 +26,11 @@ impl Ending {
     }
 
     pub fn machine_failure(message: impl Into<String>) -> Self {
-        Self { end: End::Failure(Failure::new(failure::Kind::Machine, message)), maybe_knock_on: false }
+        Self::failed(Failure::new(failure::Kind::Machine, message))
+    }
+
+    fn failed(failure: Failure) -> Self {
+        Self { end: End::Failure(failure), maybe_knock_on: false }
     }
 }
 
@@ -58,16 +62,22 @@ impl Attempt {
                 () = sleep_until(kill_at.unwrap_or(heard_at)), if kill_at.is_some() => break Some(Ending::stopped()),
                 Some(rendezvous) = self.rendezvous(), if !ordered => {
                     order.rendezvous = rendezvous;
-                    child.send(&order).await;
+                    child.send(order.clone()).await;
                     ordered = true;
                     continue;
                 }
                 _ = ticks.tick() => {
                     gauge.sample();
                     self.report(gauge.report(&self.id));
-                    // Ranks meet through the coordinator, and its absence is not their fault.
-                    if wide && gauge.phase() == Phase::Start && !self.uplink.is_up() {
+                    // Ranks meet through the coordinator, and its absence is not their fault. Nor is a pause.
+                    if gauge.take_paused() || wide && gauge.phase() == Phase::Start && !self.uplink.is_up() {
                         heard_at = Instant::now();
+                    }
+                    let allowance = self.control.borrow().allowance;
+                    if kill_at.is_none() && allowance.is_some_and(|allowance| gauge.has_used(&allowance)) {
+                        tracing::info!("{}: it has used its share of the sweep's budget", self.start.label);
+                        child.terminate();
+                        kill_at = Some(Instant::now() + self.host.grace);
                     }
                     continue;
                 }
@@ -80,7 +90,8 @@ impl Attempt {
             heard_at = Instant::now();
             match event.map(|event| event.map(|event| event.kind)) {
                 Some(Ok(Some(Kind::Progress(progress)))) => gauge.advance(progress),
-                Some(Ok(Some(Kind::ReadMeter(_)))) => child.send(&gauge.reading()).await,
+                Some(Ok(Some(Kind::ReadMeter(_)))) => child.send(gauge.reading()).await,
+                Some(Ok(Some(Kind::Ping(_)))) => child.send(MeterReading::default()).await,
                 Some(Ok(Some(Kind::Checkpointed(checkpoint)))) => {
                     checkpoints.send_modify(|step| *step = checkpoint.step)
                 }
@@ -108,7 +119,7 @@ impl Attempt {
         gauge.sample();
         match ending {
             Some(ending) => ending,
-            None => child.cause_of_crash().await.map_or_else(Ending::stopped, Ending::machine_failure),
+            None => child.cause_of_crash().await.map_or_else(Ending::stopped, Ending::failed),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use sedcoord_native::errors::{Cause, without_backtrace};
 use tch::{CModule, Device, IValue, Kind, TchError, Tensor};
 
 use crate::format::Format;
@@ -16,16 +17,11 @@ pub struct Script {
     outputs: Vec<Output>,
 }
 
-/// libtorch's message without its C++ backtrace.
-fn message(error: &TchError) -> String {
-    let text = if let TchError::Torch(text) = error { text.clone() } else { error.to_string() };
-    text.split("Exception raised from").next().unwrap_or_default().trim().into()
-}
-
 /// A device that fails or is full is not the file's fault.
 fn blame(file: &Path, doing: &str, error: &TchError) -> Error {
-    let message = message(error);
-    if ["out of memory", "can't allocate memory", "CUDA error"].iter().any(|words| message.contains(words)) {
+    let text = if let TchError::Torch(text) = error { text.clone() } else { error.to_string() };
+    let message = without_backtrace(&text).to_owned();
+    if Cause::of(&message) != Cause::Operation {
         return Error::Machine(message);
     }
     Error::in_file(file, format!("{doing}: {message}"))

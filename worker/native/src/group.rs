@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tch::Tensor;
 
+use crate::errors::COLLECTIVE_FAILED;
 use crate::shim;
 
 /// The library that carries the collectives.
@@ -77,7 +78,7 @@ impl Group {
             if backend == Backend::Nccl { shim::sedcoord_group_nccl } else { shim::sedcoord_group_gloo };
         let mut handle = null_mut();
         // SAFETY: the strings outlive the call, and the socket is the shim's from here on.
-        unsafe { open(&member, &mut handle) }.check();
+        unsafe { open(&member, &mut handle) }.check_with(COLLECTIVE_FAILED);
         Group { handle, rank, world }
     }
 
@@ -94,7 +95,7 @@ impl Group {
     /// Replaces the contiguous `tensor` by its sum over the ranks. Every rank gets the same bits.
     pub fn sum(&self, tensor: &mut Tensor) {
         // SAFETY: both pointers are live.
-        unsafe { shim::sedcoord_group_sum(self.handle, tensor.as_mut_ptr()) }.check();
+        unsafe { shim::sedcoord_group_sum(self.handle, tensor.as_mut_ptr()) }.check_with(COLLECTIVE_FAILED);
     }
 }
 

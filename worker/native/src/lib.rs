@@ -6,6 +6,7 @@ pub mod convolution;
 mod cpu;
 pub mod cuda;
 pub mod dropout;
+pub mod errors;
 pub mod frozen;
 pub mod gate;
 pub mod group;
@@ -13,6 +14,7 @@ pub mod random;
 pub mod recurrence;
 pub mod runtime;
 mod shim;
+pub mod stdio;
 mod tensor;
 
 pub use tensor::{Element, elements, elements_mut};

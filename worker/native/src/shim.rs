@@ -14,10 +14,22 @@ pub struct Failure(*const c_char);
 impl Failure {
     #[track_caller]
     pub fn check(self) {
-        if !self.0.is_null() {
-            // SAFETY: the shim keeps the message until this thread's next failure.
-            panic!("{}", unsafe { CStr::from_ptr(self.0) }.to_string_lossy());
+        if let Some(message) = self.message() {
+            panic!("{message}");
         }
+    }
+
+    /// Like [`Failure::check`], with `context` before the message.
+    #[track_caller]
+    pub fn check_with(self, context: &str) {
+        if let Some(message) = self.message() {
+            panic!("{context}: {message}");
+        }
+    }
+
+    fn message(self) -> Option<String> {
+        // SAFETY: the shim keeps the message until this thread's next failure.
+        (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) }.to_string_lossy().into())
     }
 }
 

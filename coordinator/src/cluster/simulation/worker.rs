@@ -137,6 +137,7 @@ impl World {
             command::Kind::Meet(meet) => {
                 rank(meet.id.as_ref()).into_iter().for_each(|at| worker.ranks[at].has_met = true)
             }
+            command::Kind::Allow(_) => {}
             command::Kind::Ack(id) => {
                 if let Some(at) = rank(Some(id)) {
                     self.checks.acknowledged(&worker.ranks.remove(at));

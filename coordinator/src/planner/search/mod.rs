@@ -22,7 +22,7 @@ use crate::results::JOULES_PER_KWH;
 use crate::scheduler::Scheduler;
 use standing::Standing;
 
-const MILLIS_PER_HOUR: f64 = 3.6e6;
+pub(super) const MILLIS_PER_HOUR: f64 = 3.6e6;
 
 /// What the search knows of a plan.
 #[derive(Debug, Clone, Default)]

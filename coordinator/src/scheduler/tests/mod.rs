@@ -87,6 +87,9 @@ impl Story {
             }
             command::Kind::Stop(id) => Some(format!("stop {}#{}", id.task, id.attempt)),
             command::Kind::Meet(meet) => Some(format!("{worker} meets at {}", meet.rendezvous)),
+            command::Kind::Allow(allow) => {
+                Some(format!("{worker} may use {:?}", allow.allowance.and_then(|allowance| allowance.joules)))
+            }
             command::Kind::Ack(id) => {
                 self.acked.push(format!("{}#{}", id.task, id.attempt));
                 None

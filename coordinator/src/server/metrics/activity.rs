@@ -18,7 +18,7 @@ const OUTCOMES: [(End, &str); 4] = [
     (End::Preempted, "preempted"),
 ];
 /// As `coord workers` spells them.
-const WORKER_STATES: [&str; 5] = [READY, "draining", "drained", "leaving", AWAY];
+const WORKER_STATES: [&str; 6] = [READY, "unhealthy", "draining", "drained", "leaving", AWAY];
 const READY: &str = "ready";
 const AWAY: &str = "away";
 

@@ -5,9 +5,8 @@ use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 
 use cudarc::driver::{result as driver, sys};
-use cudarc::nvrtc::{result as nvrtc, sys as nvrtc_sys};
 
-use super::{device, stream};
+use super::{device, nvrtc, stream};
 
 /// A source file and the constants that it is compiled with.
 pub(super) struct Program {
@@ -38,26 +37,8 @@ impl Program {
         let source = CString::new([include_str!("common.cu"), self.source].concat()).expect("source is text");
         let mut options = vec![format!("--gpu-architecture=sm_{architecture}"), "--std=c++17".into()];
         options.extend(self.defines.iter().map(|(name, value)| format!("-D{name}={value}")));
-        let program = nvrtc::create_program(&source, Some(self.name)).expect("NVRTC accepts a program");
-        // SAFETY: `program` lives until the last call, and the buffer has the size that NVRTC asked for.
-        unsafe {
-            if nvrtc::compile_program(program, &options).is_err() {
-                let log = nvrtc::get_program_log(program).expect("NVRTC keeps a log");
-                panic!(
-                    "compiling {:?} with {options:?}: {}",
-                    self.name,
-                    CStr::from_ptr(log.as_ptr()).to_string_lossy()
-                );
-            }
-            let mut size = 0;
-            nvrtc_sys::nvrtcGetCUBINSize(program, &mut size).result().expect("NVRTC made a binary");
-            let mut cubin = vec![0u8; size];
-            nvrtc_sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast())
-                .result()
-                .expect("NVRTC made a binary");
-            nvrtc::destroy_program(program).expect("NVRTC frees a program");
-            cubin
-        }
+        nvrtc::compile(self.name, &source, &options)
+            .unwrap_or_else(|error| panic!("compiling {:?} with {options:?}: {error}", self.name))
     }
 
     /// The function called `name`, to be run with `threads` in a block. libtorch must have used the GPU on this thread.

@@ -6,6 +6,7 @@ pub(crate) mod frozen;
 pub(crate) mod gate;
 mod kernel;
 mod mels;
+mod nvrtc;
 pub(crate) mod recurrence;
 mod replay;
 mod stream;
@@ -13,6 +14,7 @@ mod stream;
 pub(crate) use device::has_bf16;
 pub use device::{Gpu, free_bytes, gpus, peak_bytes};
 pub use mels::FusedMels;
+pub use nvrtc::nvrtc_version;
 pub use replay::Replay;
 pub use stream::{Graph, Stream};
 
