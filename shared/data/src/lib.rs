@@ -28,7 +28,7 @@ pub use check::{Checker, Depth, Report, SetReport};
 pub use discover::{DESED_CLASSES, discover, under_root};
 pub use error::{Error, Result};
 pub use inspect::inspect;
-pub use listing::{audio_files, recordings_in};
+pub use listing::{audio_files, passed_over, recordings_in};
 pub use manifest::{Digest, Event, ExtractorFacts, Manifest, Recording, Set, SoftTag};
 pub use private::create_private_dir;
 pub use progress::Progress;

@@ -165,6 +165,9 @@ impl Sources {
                 names.first()?
             ))
         };
-        folders.into_iter().filter_map(unused).collect()
+        let left_out = Vec::from_iter(
+            folders.keys().flat_map(|folder| crate::passed_over(folder, |path| used.contains(path))),
+        );
+        folders.into_iter().filter_map(unused).chain(left_out).collect()
     }
 }

@@ -165,6 +165,40 @@ fn bad_files_leave_nothing_and_stop_nothing() {
 }
 
 #[test]
+fn a_mixed_folder_is_listed_in_order_and_no_audio_in_it_goes_unnamed() {
+    let home = Home::empty();
+    save_model(&home, "model", 1.0, [0, 1, 2], "null");
+    // The first file is decoded beside the others, and ends long after them.
+    save_wav(&home, "audio/a.wav", &sound(40.0, 8000), 8000, 1);
+    let files: [(&str, &[u8]); 6] = [
+        ("b.M4A", include_bytes!("../../../shared/audio/tests/files/tone.m4a")),
+        ("._b.M4A", b"\0\x05\x16\x07"),
+        ("c.opus", include_bytes!("../../../shared/audio/tests/files/tone.opus")),
+        ("d.wv", b"wvpk...."),
+        ("e.part", include_bytes!("../../../shared/audio/tests/files/tone.mp3")),
+        ("f.ogg", &include_bytes!("../../../shared/audio/tests/files/tone.ogg")[..3000]),
+    ];
+    files.iter().for_each(|(name, bytes)| fs::write(home.path(&format!("audio/{name}")), bytes).unwrap());
+    let (events, errors) = ended_with(2, home.coord("predict model audio --threshold 0 --scores all"));
+    let cats = Vec::from_iter(events.lines().filter_map(|line| line.strip_suffix("\tCat")));
+    assert_eq!(cats, ["a.wav\t0\t40", "b.M4A\t0\t0.5", "c.opus\t0\t0.5"]);
+    let expected = [
+        "\"e.part\"",
+        "`ffmpeg -i audio/d.wv audio/d.flac`",
+        "f.ogg: the audio is truncated",
+        "2 of 5 files",
+    ];
+    assert!(
+        errors.lines().count() == 4 && errors.lines().zip(expected).all(|(line, words)| line.contains(words)),
+        "{errors}"
+    );
+
+    succeeded(home.coord("predict model audio/a.wav --scores alone"));
+    let [together, alone] = ["all/a.tsv", "alone/a.tsv"].map(|table| rows(&home, table).concat());
+    assert!(together.len() == alone.len() && together.iter().zip(alone).all(|(a, b)| (a - b).abs() < 1e-5));
+}
+
+#[test]
 fn models_are_averaged_class_by_class_and_a_tuned_post_processing_is_used() {
     let home = Home::empty();
     save_model(&home, "first", 1.0, [0, 1, 2], r#"{"method": "median", "default": 41}"#);

@@ -28,6 +28,11 @@ pub fn list(args: &Args) -> anyhow::Result<Vec<Clip>> {
     for path in &args.audio {
         if path.is_dir() {
             let names = sedcoord_data::audio_files(path)?;
+            for warning in
+                sedcoord_data::passed_over(path, |file| args.audio.iter().any(|named| named == file))
+            {
+                eprintln!("warning: {warning}");
+            }
             ensure!(!names.is_empty(), BadInput(format!("{} holds no audio files", path.display())));
             named.extend(names.into_iter().map(|name| (path.join(&name), name)));
         } else {

@@ -37,6 +37,31 @@ fn annotations_find_their_recordings_through_folders_links_and_endings() {
 }
 
 #[test]
+fn every_audio_file_in_a_folder_is_used_or_named() {
+    let lab = Lab::new();
+    let m4a = include_bytes!("../../../audio/tests/files/tone.m4a");
+    lab.record("field/converted.wav", 1.0);
+    for name in ["phone.M4A", "converted.m4a", "._phone.M4A", "REC001", "photo.heic"] {
+        lab.write(&format!("field/{name}"), m4a);
+    }
+    lab.write("field/memo.opus", include_bytes!("../../../audio/tests/files/tone.opus"));
+    lab.write("field/notes.docx", "PK and some words");
+    let sweep = "data.unlabeled = { audio = 'field' }";
+    let manifest = lab.inspect(sweep).unwrap();
+    assert_eq!(names(&manifest.unlabeled), ["converted.wav", "memo.opus", "phone.M4A"]);
+    let left_out = Vec::from_iter(manifest.warnings.iter().filter(|warning| warning.contains("left out")));
+    assert!(left_out.len() == 2 && left_out[0].ends_with(r#": "converted.m4a""#), "{left_out:?}");
+    assert!(left_out[1].ends_with(r#": "REC001""#), "{left_out:?}");
+
+    lab.write("field/dictation.amr", "#!AMR\n");
+    let error = lab.inspect(sweep).unwrap_err().to_string();
+    assert!(
+        error.contains("dictation.amr: this is AMR audio") && error.contains("dictation.flac`"),
+        "{error}"
+    );
+}
+
+#[test]
 fn every_event_of_a_long_recording_is_a_target_and_a_tiny_clip_has_one_frame() {
     let lab = Lab::new();
     lab.record("field/long.wav", 183.0);
