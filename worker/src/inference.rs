@@ -1,5 +1,6 @@
 //! Runs a network over the cached features of a set.
 
+use sedcoord_model::self_check::{self, Difference};
 use sedcoord_model::{Crnn, Input, Path, Rows, Sizes, Weights, scaled};
 use sedcoord_sweep::Settings;
 use tch::{Device, Kind, Tensor};
@@ -34,21 +35,33 @@ pub struct Engine {
     batch_rows: usize,
 }
 
+/// The path that the settings ask for if it passes `check`, and otherwise the plain one, with the reason.
+pub fn checked_path(
+    settings: &Settings,
+    device: Device,
+    check: impl FnOnce(Path) -> Result<Difference, String>,
+) -> (Path, Option<String>) {
+    let wanted = Path::choose(settings.train.precision, device);
+    if wanted == Path::Plain {
+        return (wanted, None);
+    }
+    match crate::failure::catching(|| check(wanted)).unwrap_or_else(|error| Err(error.to_string())) {
+        Ok(difference) => {
+            tracing::debug!("the {wanted} path passes its check: {difference:?}");
+            (wanted, None)
+        }
+        Err(cause) => {
+            tracing::warn!("using the plain path, because on the {wanted} path {cause}");
+            (Path::Plain, Some(cause))
+        }
+    }
+}
+
 impl Engine {
     /// A tuned path is first compared with the plain one, here on `device`.
     pub fn new(settings: &Settings, sizes: impl Into<Sizes> + Copy, device: Device) -> Engine {
-        let wanted = Path::choose(settings.train.precision, device);
-        let check = || sedcoord_model::self_check::run(settings, sizes, wanted, device).map(drop);
-        let fallback = match wanted {
-            Path::Plain => None,
-            Path::Tuned(_) => {
-                crate::failure::catching(check).unwrap_or_else(|error| Err(error.to_string())).err()
-            }
-        };
-        if let Some(cause) = &fallback {
-            tracing::warn!("using the plain path, because on the {wanted} path {cause}");
-        }
-        let path = if fallback.is_some() { Path::Plain } else { wanted };
+        let (path, fallback) =
+            checked_path(settings, device, |wanted| self_check::run(settings, sizes, wanted, device));
         Engine {
             network: Crnn::new(settings, sizes),
             path,

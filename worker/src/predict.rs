@@ -10,7 +10,8 @@ mod listing;
 mod member;
 mod windows;
 
-use std::sync::mpsc::{self, Receiver};
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use anyhow::ensure;
 use sedcoord_audio::{Info, StitchedFrames, Stitcher, Windowing};
@@ -22,12 +23,16 @@ use self::clips::Clip;
 use self::ensemble::Ensemble;
 use self::events::Events;
 use self::listing::Listing;
-use self::windows::Piece;
+use self::windows::{Decoders, Piece};
 use crate::compute;
 use crate::failure::{BadInput, catching};
 
 /// Windows that go through the network at once.
 const BATCH_ROWS: usize = 24;
+
+/// One decoder cannot keep up with a GPU, or with the network on more than a few cores.
+const CORES_PER_DECODER: usize = 2;
+const DECODERS: RangeInclusive<usize> = 2..=8;
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let clips = clips::list(&args)?;
@@ -44,56 +49,44 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 /// Returns how many of `clips` were bad. Nothing is written for those.
 fn predict(args: &Args, ensemble: &Ensemble, clips: &[Clip]) -> anyhow::Result<usize> {
     let windowing = Windowing::for_scoring(&ensemble.features, &ensemble.geometry, args.overlap);
-    let pieces = decode_in_background(clips, windowing, ensemble.rates());
+    let paths = Vec::from_iter(clips.iter().map(|clip| clip.path.clone()));
+    let threads = std::thread::available_parallelism()?.get().div_ceil(CORES_PER_DECODER);
+    let threads = threads.clamp(*DECODERS.start(), *DECODERS.end());
+    let mut decoders = Decoders::start(&paths, windowing, &ensemble.rates(), threads, BATCH_ROWS);
     let mut listing = Listing::begin(args.json)?;
-    let mut pending = std::collections::VecDeque::new();
+    let mut open = BTreeMap::new();
+    // Recordings end in any order, and wait here until those before them have been listed.
+    let mut ended = BTreeMap::new();
+    let mut listed = 0;
     let mut failed = 0;
-    for clip in clips {
-        let mut output = Output::new(clip, ensemble)?;
-        let ending = loop {
-            if pending.is_empty() {
-                pending = ensemble.score(next_batch(&pieces))?.into();
-            }
-            match pending.pop_front().ok_or_else(|| anyhow::anyhow!("the decoder stopped"))? {
-                Piece::Window { start, content } => output.add(start, &content)?,
-                Piece::End(ending) => break ending,
-            }
-        };
-        match ending {
-            Ok(ending) => listing.add(&clip.name, &output.finish(ending)?, &ensemble.classes)?,
-            Err(error) => {
-                failed += 1;
-                eprintln!("error: {}", error.to_string().replace(char::is_control, " "));
+    while let Some(batch) = decoders.next_batch() {
+        for piece in ensemble.score(batch)? {
+            let (Piece::Window { clip, .. } | Piece::End { clip, .. }) = piece;
+            let mut output = open.remove(&clip).map_or_else(|| Output::new(&clips[clip], ensemble), Ok)?;
+            match piece {
+                Piece::Window { start, content, .. } => {
+                    output.add(start, &content)?;
+                    open.insert(clip, output);
+                }
+                Piece::End { outcome: Ok(length), .. } => {
+                    drop(ended.insert(clip, Ok(output.finish(length)?)))
+                }
+                Piece::End { outcome: Err(error), .. } => drop(ended.insert(clip, Err(error))),
             }
         }
+        while let Some(outcome) = ended.remove(&listed) {
+            match outcome {
+                Ok(events) => listing.add(&clips[listed].name, &events, &ensemble.classes)?,
+                Err(error) => {
+                    failed += 1;
+                    eprintln!("error: {}", error.to_string().replace(char::is_control, " "));
+                }
+            }
+            listed += 1;
+        }
     }
+    ensure!(listed == clips.len(), "a decoder stopped");
     listing.end().map(|()| failed)
-}
-
-/// The thread ends with the process if the network fails first.
-fn decode_in_background(
-    clips: &[Clip],
-    windowing: Windowing,
-    rates: Vec<u32>,
-) -> Receiver<Piece<Vec<Vec<f32>>>> {
-    let (sender, pieces) = mpsc::sync_channel(BATCH_ROWS);
-    let paths = Vec::from_iter(clips.iter().map(|clip| clip.path.clone()));
-    std::thread::spawn(move || {
-        paths.iter().for_each(|path| windows::cut(path, windowing, &rates, |piece| drop(sender.send(piece))))
-    });
-    pieces
-}
-
-/// A batch of windows, whichever recordings they are of, with the ends between them.
-fn next_batch<T>(pieces: &Receiver<Piece<T>>) -> Vec<Piece<T>> {
-    let (mut batch, mut rows) = (Vec::new(), 0);
-    while rows < BATCH_ROWS
-        && let Ok(piece) = pieces.recv()
-    {
-        rows += usize::from(matches!(piece, Piece::Window { .. }));
-        batch.push(piece);
-    }
-    batch
 }
 
 /// What is being made of one recording.

@@ -5,7 +5,7 @@ use sedcoord_sweep::Settings;
 use tch::{Device, Kind, Tensor};
 
 use crate::training::{Examples, Losses, Schedule, State, Trainer};
-use crate::{Alone, Crnn, Input, Path, Rows, Sizes, scaled};
+use crate::{Alone, Crnn, Input, Path, Rows, Sizes, Weights, scaled};
 
 /// The second and third are replays, where the step is recorded.
 const STEPS: u32 = 3;
@@ -17,6 +17,10 @@ const CPU_FRAMES: usize = 12;
 const SMALLEST_GRADIENT: f64 = 2e-3;
 /// Likewise, an untrained network's tags can lie as close to a half as chance has it.
 const SMALLEST_TAG_MARGIN: f64 = 0.02;
+/// Scores nearer to 0 or 1 than this have lost their logits' digits to float32.
+const SMALLEST_SCORE: f64 = 1e-4;
+/// An untrained network's logits are close to 0, so an error is measured against no less than this.
+const SMALLEST_LOGIT: f64 = 0.1;
 
 /// Random mel features, embeddings and targets, for checks and benchmarks.
 pub struct RandomExamples {
@@ -122,13 +126,8 @@ impl Results {
                 add(format!("the gradient of {name} in step {step}"), &gradient, least_scale);
             }
         }
-        let first_two = |rows: &Rows| rows.select(&Tensor::arange(2, (Kind::Int64, rows.index_device())));
         for (who, weights) in [("student", &trainer.state().student), ("teacher", &trainer.state().teacher)] {
-            let input = Input {
-                features: scaled(&first_two(&examples.mels)),
-                embeddings: examples.embeddings.as_ref().map(first_two),
-            };
-            let prediction = network.predict(weights, path, input);
+            let prediction = network.predict(weights, path, first_two(&examples));
             add(format!("the {who}'s running statistics"), &weights.statistics, 0.0);
             add(format!("the {who}'s frame scores"), &(prediction.strong - 0.5), 0.0);
             add(format!("the {who}'s tags"), &(prediction.weak - 0.5), SMALLEST_TAG_MARGIN);
@@ -161,8 +160,34 @@ pub fn run(
     path: Path,
     device: Device,
 ) -> Result<Difference, String> {
-    let (mut settings, mut sizes) = (settings.clone(), sizes.into());
+    let (mut settings, sizes) = shortened(settings, sizes.into(), device);
     settings.train.batch = BATCH;
+    compare(path, |path| Results::of(&settings, sizes, path, device))
+}
+
+/// Checks only what predicting with `weights` needs of `path`, which takes a small part of the time of [`run`].
+pub fn inference(
+    settings: &Settings,
+    sizes: impl Into<Sizes>,
+    weights: &Weights,
+    path: Path,
+) -> Result<Difference, String> {
+    let device = weights.parameters.device();
+    let (settings, sizes) = shortened(settings, sizes.into(), device);
+    let network = Crnn::new(&settings, sizes);
+    let random = RandomExamples::new(&settings, sizes, 2);
+    let examples = random.on(device);
+    compare(path, |path| {
+        let scores = network.predict(weights, path, first_two(&examples)).strong;
+        // A trained network scores noise near 0 whatever its kernels do, but its logits still tell.
+        let values = scores.to_kind(Kind::Double).to(Device::Cpu).logit(SMALLEST_SCORE);
+        let scale = values.norm().double_value(&[]).max(SMALLEST_LOGIT * (values.numel() as f64).sqrt());
+        Results(vec![Outcome { name: "the frame scores".into(), values, scale }])
+    })
+}
+
+fn shortened(settings: &Settings, mut sizes: Sizes, device: Device) -> (Settings, Sizes) {
+    let mut settings = settings.clone();
     if device == Device::Cpu {
         let geometry = settings.geometry();
         settings.features.clip_seconds =
@@ -171,8 +196,16 @@ pub fn run(
             shape.steps = shape.steps.min(CPU_FRAMES);
         }
     }
-    let [tuned, plain] = [path, Path::Plain].map(|path| Results::of(&settings, sizes, path, device));
-    let difference = tuned.difference_from(&plain);
+    (settings, sizes)
+}
+
+fn first_two(examples: &Examples) -> Input {
+    let select = |rows: &Rows| rows.select(&Tensor::arange(2, (Kind::Int64, rows.index_device())));
+    Input { features: scaled(&select(&examples.mels)), embeddings: examples.embeddings.as_ref().map(select) }
+}
+
+fn compare(path: Path, results: impl Fn(Path) -> Results) -> Result<Difference, String> {
+    let difference = results(path).difference_from(&results(Path::Plain));
     if difference.relative <= tolerance(path) {
         return Ok(difference);
     }

@@ -7,7 +7,7 @@ use sedcoord_sweep::{Features, Geometry};
 use tch::Device;
 
 use super::member::Member;
-use super::windows::Piece;
+use super::windows::{Piece, Waveforms};
 use crate::embedder::stacked;
 use crate::failure::BadInput;
 use crate::scoring;
@@ -90,7 +90,7 @@ impl Ensemble {
     }
 
     /// Replaces each window's waveforms, at [`Ensemble::rates`], with its `[frames][classes]`.
-    pub fn score(&self, mut pieces: Vec<Piece<Vec<Vec<f32>>>>) -> anyhow::Result<Vec<Piece<Vec<f32>>>> {
+    pub fn score(&self, mut pieces: Vec<Piece<Waveforms>>) -> anyhow::Result<Vec<Piece<Vec<f32>>>> {
         let rates = self.rates();
         let mut by_rate = vec![Vec::new(); rates.len()];
         for piece in &mut pieces {
@@ -111,10 +111,12 @@ impl Ensemble {
         let mut windows = sums.chunks(per_window);
         let mean = |sum: &f32| sum / self.members.len() as f32;
         let scored = pieces.into_iter().map(|piece| match piece {
-            Piece::Window { start, .. } => {
-                Piece::Window { start, content: windows.next().into_iter().flatten().map(mean).collect() }
-            }
-            Piece::End(ending) => Piece::End(ending),
+            Piece::Window { clip, start, .. } => Piece::Window {
+                clip,
+                start,
+                content: windows.next().into_iter().flatten().map(mean).collect(),
+            },
+            Piece::End { clip, outcome } => Piece::End { clip, outcome },
         });
         Ok(scored.collect())
     }

@@ -6,13 +6,14 @@ use anyhow::{Context, bail, ensure};
 use sedcoord_commands::predict::Args;
 use sedcoord_data::{Digest, ExtractorFacts};
 use sedcoord_metrics::PostProcess;
+use sedcoord_model::{Crnn, self_check};
 use sedcoord_sweep::{Embedding, ExtractorKind, Median, Network, Settings};
 use tch::Device;
 
 use crate::detector::Detector;
 use crate::embedder::{self, Embedder, Located};
 use crate::failure::BadInput;
-use crate::inference::Engine;
+use crate::inference::checked_path;
 use crate::trained::{self, Foreign, Trained};
 
 pub struct Member {
@@ -53,11 +54,13 @@ impl Member {
 
         let digest = file.notes.as_ref().and_then(|notes| notes.extractor_digest);
         let (facts, embedder) = extractor(args, settings.clone(), digest, device)?.unzip();
-        let engine =
-            Engine::new(&settings, embedder::sizes(&settings, classes.len(), facts.as_ref()), device);
-        let weights = file.weights(prefix, &engine.network, &places, 0).map_err(refusal)?;
-        let detector =
-            Detector::new(&settings.features, engine.network, weights.to(device), embedder, engine.path);
+        let sizes = embedder::sizes(&settings, classes.len(), facts.as_ref());
+        let crnn = Crnn::new(&settings, sizes);
+        let weights = file.weights(prefix, &crnn, &places, 0).map_err(refusal)?.to(device);
+        let (compute_path, _) = checked_path(&settings, device, |wanted| {
+            self_check::inference(&settings, sizes, &weights, wanted)
+        });
+        let detector = Detector::new(&settings.features, crnn, weights, embedder, compute_path);
         let who = usize::from(network == Some(Network::Teacher));
         let tuned = file.notes.as_ref().and_then(|notes| notes.tuned[who].clone());
         Ok(Member { detector, settings, classes, tuned, is_foreign: file.notes.is_none() })

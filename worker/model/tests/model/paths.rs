@@ -29,6 +29,17 @@ fn the_recipe_passes_the_self_check() {
 }
 
 #[test]
+fn the_check_before_predicting_passes_sound_weights_and_not_a_path_that_gives_no_numbers() {
+    let (settings, device) = (Settings::default(), device());
+    let path = Path::choose(Precision::Auto, device);
+    let mut weights = Crnn::new(&settings, 10).start(1, device);
+    let difference = self_check::inference(&settings, 10, &weights, path).unwrap();
+    println!("{difference:?}");
+    weights.statistics *= f64::NAN;
+    assert!(self_check::inference(&settings, 10, &weights, path).is_err());
+}
+
+#[test]
 fn odd_sizes_agree() {
     let mut settings = small(&[5, 17, 40], 22, [53, 23]);
     settings.model.pooling = Some(vec![[2, 3], [3, 2], [1, 3]]);
