@@ -20,7 +20,6 @@ use tokio::sync::watch;
 use site::{Server, Site, TOKEN, Usage};
 use stand_in::{EXPORTED_JOB, Script, Starts};
 
-const SEEDS: usize = 100;
 const SMALL_SWEEPS: usize = 21;
 const BETWEEN_STATUSES: Duration = Duration::from_millis(500);
 const BETWEEN_TRIES: Duration = Duration::from_millis(50);
@@ -31,9 +30,12 @@ struct Options {
     /// Each has one GPU
     #[arg(long, default_value_t = 1000)]
     workers: usize,
-    /// Each is a train task and an evaluate task. Rounded up to a hundred
+    /// Each is a train task and an evaluate task. Rounded up to a whole number of trials
     #[arg(long, default_value_t = 100_000)]
     jobs: usize,
+    /// Of each trial
+    #[arg(long, default_value_t = 100)]
+    seeds: usize,
     /// How many classes each task's scores have, which decides the size of its result
     #[arg(long, default_value_t = 10)]
     classes: usize,
@@ -134,9 +136,9 @@ async fn measure(options: &Options, site: &Site) -> anyhow::Result<Figures> {
         finish(&access, &name).await?;
     }
 
-    let (trials, seeds) = (options.jobs.div_ceil(SEEDS), Vec::from_iter(0..SEEDS));
+    let (trials, seeds) = (options.jobs.div_ceil(options.seeds), Vec::from_iter(0..options.seeds));
     let rates = Vec::from_iter((1..=trials).map(|trial| trial as f64 / 1e6));
-    let (jobs, text) = (trials * SEEDS, format!("seeds = {seeds:?}\nspace.'train.lr' = {rates:?}"));
+    let (jobs, text) = (trials * options.seeds, format!("seeds = {seeds:?}\nspace.'train.lr' = {rates:?}"));
     let began = Instant::now();
     let [_, large_to_training] = submit(site, &server, "large", &text, &script, &starts).await?;
     let mut statuses = Vec::new();

@@ -22,7 +22,7 @@ use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 /// The job that has a model.
-pub const EXPORTED_JOB: &str = "default-t1-s99";
+pub const EXPORTED_JOB: &str = "default-t1-s0";
 
 /// When the first inspection and the first training arrived.
 pub type Starts = [Option<Instant>; 2];
