@@ -195,3 +195,47 @@ fn merged_and_chosen_classes_with_groups_tiny_clips_and_missing_audio() {
     assert!(number(&test["student"]["per_class"]["Owl, any"]["collar_f1"]) > 0.88, "{test}");
     assert!(number(&job["validation"]["student"]["per_class"]["Très aigu"]["collar_f1"]) > 0.9, "{job}");
 }
+
+#[test]
+fn a_confidence_is_learnt_and_the_stored_scores_give_the_jobs_own_results() {
+    let home = Home::empty();
+    let mut rows = "filename,onset,offset,event_label,confidence\n".to_owned();
+    for clip in 0..8 {
+        let tones = tones(10.0, &[500.0, 2500.0]);
+        record(&home, &format!("field/={clip}.wav"), 10.0, &tones);
+        for (onset, hertz) in tones {
+            let label = if hertz == 500.0 { "=Sure,1" } else { "Unsure,0.3" };
+            rows += &format!("={clip}.wav,{onset},{},{label}\n", onset + 0.6);
+        }
+    }
+    fs::write(home.path("field.csv"), rows).unwrap();
+    let data = "[data]\nstrong = { audio = 'field', labels = 'field.csv' }\ntest_share = 0.25";
+    fs::write(home.path("soft.toml"), format!("name = 'soft'\n{data}\n[features]\nsample_rate = 8000{TINY}"))
+        .unwrap();
+    let results = json(&succeeded(home.coord("run soft.toml --json")));
+    let (job, test) = (&results["jobs"][0], &results["jobs"][0]["tests"]["held_out"]);
+    assert!(test["student"]["per_class"]["Unsure"]["collar_f1"].is_null(), "{test}");
+
+    let score = |output: &str| {
+        json(&succeeded(home.coord(&format!("score --truth field.csv --audio field --json {output}"))))
+    };
+    let again = score(&format!("--scores {} --median 7", test["scores"].as_str().unwrap()));
+    for metric in ["psds1", "psds2_op", "collar_f1", "segment_f1"] {
+        assert_eq!(again[metric], test["student"][metric], "{metric}");
+    }
+
+    let events =
+        succeeded(home.coord(&format!("predict {} field --scores frames", job["model"].as_str().unwrap())));
+    assert!(
+        events.lines().skip(1).all(|line| line.starts_with("'=") && line.ends_with("\t'=Sure")),
+        "{events}"
+    );
+    fs::write(home.path("events.tsv"), events).unwrap();
+    assert!(number(&score("--detections events.tsv")["collar_f1"]) > 0.9);
+    // The second tone sounds from 2.7 to 3.3 s. So short a training brings its score only part of the way to 0.3.
+    let frames = fs::read_to_string(home.path("frames/=0.tsv")).unwrap();
+    let cells = |line: &str| Vec::from_iter(line.split('\t').map(|cell| cell.parse::<f64>().unwrap()));
+    let unsure = |seconds| frames.lines().skip(1).map(cells).find(|frame| frame[1] > seconds).unwrap()[3];
+    let (during, between) = (unsure(3.0), unsure(4.2));
+    assert!(3.0 * between < during && during < 0.5, "{during} during the tone, and {between} after it");
+}

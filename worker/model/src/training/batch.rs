@@ -195,7 +195,13 @@ impl Batch {
     pub fn targets(&self) -> Tensor {
         let [own, partners] =
             [0, 1].map(|half| self.targets.narrow(0, half * self.labelled(), self.labelled()));
-        let mixed = (own * self.weights(1)).addcmul_(&partners, &self.weights(2)).clamp_(0.0, 1.0);
+        let mut own = own * self.weights(1);
+        // Two uncertain targets must not add up to a certain one.
+        let mixed = if self.mixup == Mixup::Hard {
+            own.maximum(&(partners * self.weights(2)))
+        } else {
+            own.addcmul_(&partners, &self.weights(2)).clamp_(0.0, 1.0)
+        };
         self.distortion.shifted_targets(mixed)
     }
 }
