@@ -98,7 +98,7 @@ impl ConfidenceColumn {
 }
 
 fn is_confidence(cell: &str) -> bool {
-    is_number(crate::names::narrowed(cell).trim_end_matches(['%', ' ']))
+    is_number(cell.trim_end_matches(['%', ' ']))
 }
 
 fn holds(table: &Table, position: usize, is_wanted: impl Fn(&str) -> bool) -> bool {

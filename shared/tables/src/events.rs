@@ -10,13 +10,14 @@ mod headerless;
 mod join;
 mod layout;
 mod raven;
+mod recognise;
 
 use std::path::Path;
 use std::sync::Arc;
 
 pub use self::detections::{OperatingPoint, read_detections};
 use self::file::EventFile;
-pub(crate) use self::file::find_table;
+pub(crate) use self::recognise::find_table;
 use crate::error::Result;
 use crate::faults::Faults;
 use crate::options::{Reading, Role};

@@ -15,10 +15,24 @@ pub(crate) fn with_decimal_comma(cell: &str) -> Option<f64> {
     format!("{whole}.{fraction}").parse().ok()
 }
 
-/// Whether the cell is a number, with either decimal mark.
+/// The number in a cell such as `1,234.5`, `1.234,5` or `1 234`, whose marks can be read in only one way.
+fn with_grouped_digits(cell: &str) -> Option<f64> {
+    let mark = cell.chars().find(|letter| ",. '’".contains(*letter))?;
+    let (whole, fraction) = match cell.rsplit_once([',', '.']) {
+        Some((whole, fraction)) if !cell[whole.len()..].starts_with(mark) => (whole, fraction),
+        _ if matches!(mark, ',' | '.') => return None,
+        _ => (cell, "0"),
+    };
+    let mut groups = whole.trim_start_matches('-').split(mark);
+    let is_grouped = groups.next().is_some_and(|first| (1..=3).contains(&first.len()))
+        && groups.all(|group| group.len() == 3);
+    format!("{}.{fraction}", whole.replace(mark, "")).parse().ok().filter(|_| is_grouped)
+}
+
+/// Whether the cell is a finite number, with either decimal mark.
 pub(crate) fn is_number(cell: &str) -> bool {
-    let is_digits = || cell.contains(|letter: char| letter.is_ascii_digit());
-    (cell.parse::<f64>().is_ok() || with_decimal_comma(cell).is_some()) && is_digits()
+    let cell = narrowed(cell);
+    cell.parse::<f64>().ok().or_else(|| with_decimal_comma(&cell)).is_some_and(f64::is_finite)
 }
 
 /// Whether the cell could be a whole number in which `mark` sets off the thousands.
@@ -56,7 +70,7 @@ impl<'t, 'a> Row<'t, 'a> {
     pub fn read(&mut self, records: &mut Records<'a>) -> Result<bool> {
         let header = &self.table.header.cells;
         self.line = records.line();
-        self.quotes = records.read(&mut self.cells, header.len());
+        self.quotes = records.read(&mut self.cells, self.table.width());
         if self.cells.len() > header.len() {
             self.fit_to_header()?;
         }
@@ -163,13 +177,21 @@ impl<'t, 'a> Row<'t, 'a> {
         }
     }
 
-    /// One with wide digits, the unit "s" or a decimal comma.
+    /// One with wide digits, the unit "s", thousands separators or a decimal comma.
     #[cold]
     fn unusual_number(&self, column: usize) -> Result<f64> {
         let cell = narrowed(self.text(column));
         let cell = cell.strip_suffix('s').map_or(&*cell, str::trim_end);
         if let Some(number) = cell.parse::<f64>().ok().filter(|number| !number.is_nan()) {
             return Ok(number);
+        }
+        if let Some(number) = with_grouped_digits(cell) {
+            let has_decimal_comma = cell.rfind(',') > cell.rfind('.');
+            return if has_decimal_comma {
+                self.table.refuse_thousands(column).map(|()| number)
+            } else {
+                Ok(number)
+            };
         }
         match with_decimal_comma(cell) {
             Some(number) if self.table.has_decimal_commas() => {

@@ -126,6 +126,9 @@ fn audacitys_labels_are_read_however_they_were_saved() {
     }
     assert_refused(read_one("a.txt", "0\t1\tOwl\n0:02\t0:03\tOwl"), "a.txt:2", "is not a number");
     assert_refused(read_one("a.txt", "0\t1\t\n"), "a.txt:1", "`default_label`");
+    assert_refused(read_one("a.txt", "n/a\t1\tOwl\n2\t3\tOwl"), "a.txt:1", "onset \"n/a\" is not a number");
+    assert_refused(read_one("a.txt", "0,1,\"\n2,3,\""), "a.txt:1", "ditto mark");
+    assert_refused(read_one("a.txt", "0\t1\t\"Owl\tmore\""), "a.txt:1", "control character");
     assert_refused(read_one("a.txt", "0,1,Owl, tawny"), "a.txt:1", "is not a number");
     assert_refused(read_one("a.txt", "0\t1\t200\t900\tOwl"), "a.txt:1", "add a header");
     let calls = Case::new(&[("a.txt", "0\t1\t\n1\t2\tOwl")])

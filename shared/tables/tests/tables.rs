@@ -192,6 +192,27 @@ fn scores_are_read_by_class() {
 }
 
 #[test]
+fn a_column_of_text_among_scores_is_no_class() {
+    let table =
+        read(read_scores, "filename,onset,offset,Dog,Remarks\n1.wav,0,1,0.5,\n1.wav,1,2,0.25,checked\n")
+            .unwrap();
+    assert_eq!((table.classes, table.scores), (vec!["Dog".to_owned()], vec![vec![0.5, 0.25]]));
+}
+
+#[test]
+fn thousands_separators_are_read_where_they_can_mean_nothing_else() {
+    let duration =
+        |cell: &str| Ok(read(read_durations, format!("filename\tduration\na.wav\t{cell}\n"))?[0].seconds);
+    for cell in ["1,234.5", "1.234,5", "1 234,5", "1\u{a0}234.5", "1'234.50"] {
+        assert_eq!(duration(cell), Result::Ok(1234.5), "{cell}");
+    }
+    assert_eq!(duration("1 234"), Ok(1234.0));
+    for cell in ["1,234", "12,34.5", "1 23", "1.2.3", "1,234,5", "1 2,5"] {
+        assert!(duration(cell).is_err(), "{cell}");
+    }
+}
+
+#[test]
 fn bad_scores_are_refused_with_their_line() {
     for (row, cause) in [
         ("1,2,nan", "Dog \"nan\" is not a number"),

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::headerless::{self, Clues};
+use super::headerless::Clues;
 use super::layout::{ClipColumn, Layout, Times, clip_column};
+use super::recognise::{find, has_numbers, holds_events};
 use super::{ClipEvents, Event, raven};
 use crate::columns::Column;
 use crate::error::{Error, Result};
@@ -15,12 +16,8 @@ use crate::folder::{recording_of, threshold_in_name};
 use crate::names::{Grouped, Labels};
 use crate::options::{Reading, Role};
 use crate::recordings::{Place, Recordings};
-use crate::records::Records;
-use crate::row::is_number;
-use crate::table::{MAX_TITLE_LINES, Table, Wanted};
+use crate::table::Table;
 use crate::text::{with_any_text, with_text};
-
-const USUAL: [Column; 4] = [Column::Filename, Column::Onset, Column::Offset, Column::Label];
 
 /// What a file of events is, as far as that decides whether it counts in a folder.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -236,47 +233,6 @@ impl EventFile {
         }
         Ok(())
     }
-}
-
-/// The table of events in `text`, with or without a header.
-pub(crate) fn find_table<'a>(
-    path: &'a Path,
-    text: &'a str,
-    reading: &Reading<'a>,
-    is_named: bool,
-) -> Result<Table<'a>> {
-    find(path, text, reading, Clues { recordings: reading.recordings, is_named, may_have_title: is_named })
-}
-
-fn find<'a>(path: &'a Path, text: &'a str, reading: &Reading<'a>, clues: Clues) -> Result<Table<'a>> {
-    let bare = |may_have_title| headerless::find(path, text, Clues { may_have_title, ..clues });
-    if let Some(table) = bare(false).filter(|_| clues.is_named || !text.trim().is_empty()) {
-        return Ok(table);
-    }
-    let columns = &USUAL[usize::from(clues.is_named)..];
-    let wanted = Wanted { columns, options: reading.options, role: Some(reading.role) };
-    Table::find(path, text, wanted, |header| header.has_times()).or_else(|mut error| {
-        if error.line.is_none() && !text.trim().is_empty() {
-            let name = if clues.is_named { "" } else { "a file name, " };
-            error.cause +=
-                &format!("; without a header, each row must hold {name}a start and an end in seconds");
-        }
-        (clues.may_have_title && !text.trim().is_empty()).then(|| bare(true)).flatten().ok_or(error)
-    })
-}
-
-/// A schedule or a log of recordings has times too, but no labels.
-fn holds_events(table: &Table) -> bool {
-    table.header.has(Column::Label) || table.header.is_ravens()
-}
-
-/// Whether one of the first lines has two cells that are numbers, as a table of events would.
-fn has_numbers(text: &str) -> bool {
-    let mut lines = Records::new(text);
-    (0..MAX_TITLE_LINES).any(|_| {
-        let cells = lines.skip_line().split(['\t', ',', ';']).map(|cell| cell.replace(['\0', '"', ':'], ""));
-        cells.filter(|cell| is_number(cell.trim())).count() > 1
-    })
 }
 
 fn names_no_recording(table: &Table, role: Role) -> Error {

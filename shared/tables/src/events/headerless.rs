@@ -59,21 +59,34 @@ pub(super) fn find<'a>(path: &'a Path, text: &'a str, clues: Clues) -> Option<Ta
 /// The columns that the first event shows, and where the rows start.
 fn first_event<'a>(mut records: Records<'a>, clues: Clues) -> Option<(&'static [&'static str], Records<'a>)> {
     let (mut body, mut cells) = (records.clone(), Vec::new());
-    let mut follows_names = false;
-    while !records.is_finished() && (follows_names || records.line() <= MAX_TITLE_LINES) {
-        records.read(&mut cells, DCASE.len());
+    let (mut follows_names, mut has_odd_row) = (false, false);
+    while !records.is_finished() && (follows_names && !has_odd_row || records.line() <= MAX_TITLE_LINES) {
+        records.read(&mut cells, 0);
         if !holds_something(&cells) {
             continue;
         }
         let (first, rest) = cells.split_first()?;
         if rest.iter().any(|cell| !cell.is_empty()) {
-            let columns = shape(&cells, clues)?;
-            return (!follows_names || columns[0] == "filename").then_some((columns, body));
+            match shape(&cells, clues) {
+                Some(columns) => {
+                    return (!follows_names || columns[0] == "filename").then_some((columns, body));
+                }
+                // A row with a number is no header. It is refused with its line once a later row shows the columns.
+                None if clues.may_have_title && cells.iter().any(|cell| is_number(cell)) => {
+                    has_odd_row = true
+                }
+                None => return None,
+            }
+            continue;
         }
         // A clip without events has a row with only its name.
         if is_clip(first, clues) {
             follows_names = true;
-        } else if clues.may_have_title && !follows_names && !first.starts_with(char::is_numeric) {
+        } else if clues.may_have_title
+            && !follows_names
+            && !has_odd_row
+            && !first.starts_with(char::is_numeric)
+        {
             body = records.clone();
         } else {
             return None;
