@@ -20,6 +20,7 @@ mod tasks;
 mod tensor_file;
 mod trained;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -66,6 +67,7 @@ fn main() -> ExitCode {
     sedcoord_native::stdio::flush_each_line();
     let cli = Cli::parse();
     sedcoord_agent::init_logging();
+    let is_brief = matches!(cli.command, Some(Command::Predict(_) | Command::Embed(_)));
     let outcome = match cli.command {
         None => sedcoord_agent::run(cli.agent),
         Some(Command::Bench(command)) => bench::run(command),
@@ -84,9 +86,18 @@ fn main() -> ExitCode {
         }
         Some(Command::Probe { device }) => compute::start(Some(device), Some(1)).map(drop),
     };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("error: {error:#}");
-    ExitCode::from(if error.is::<BadOptions>() || failure::is_bad_input(&error) { 2 } else { 1 })
+    let status = outcome.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            if error.is::<BadOptions>() || failure::is_bad_input(&error) { 2 } else { 1 }
+        },
+        |()| 0,
+    );
+    // libtorch takes a fifth of a short command's time to unregister its operators at exit, which nothing needs.
+    if is_brief && std::io::stdout().flush().is_ok() {
+        signal_hook::low_level::exit(status.into());
+    }
+    ExitCode::from(status)
 }
 
 fn cuda_devices() -> Vec<CudaDevice> {

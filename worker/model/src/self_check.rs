@@ -17,10 +17,9 @@ const CPU_FRAMES: usize = 12;
 const SMALLEST_GRADIENT: f64 = 2e-3;
 /// Likewise, an untrained network's tags can lie as close to a half as chance has it.
 const SMALLEST_TAG_MARGIN: f64 = 0.02;
-/// Scores nearer to 0 or 1 than this have lost their logits' digits to float32.
-const SMALLEST_SCORE: f64 = 1e-4;
-/// An untrained network's logits are close to 0, so an error is measured against no less than this.
-const SMALLEST_LOGIT: f64 = 0.1;
+/// Log scores are mostly their classes' biases, which no fault in a kernel changes. So an error is measured against
+/// what varies with the input, but against no less than this share of the whole.
+const SMALLEST_VARIATION: f64 = 0.1;
 
 /// Random mel features, embeddings and targets, for checks and benchmarks.
 pub struct RandomExamples {
@@ -92,8 +91,8 @@ pub struct Difference {
 }
 
 impl Results {
-    /// Trains on changing inputs, with dropout and mixup as set. The learning rate is 0: Adam would turn rounding in the
-    /// smallest gradients into whole steps, and the paths would drift apart although both are right.
+    /// Trains on changing inputs, with dropout and mixup as set. The learning rate is 0: Adam would turn rounding in
+    /// the smallest gradients into whole steps, and the paths would drift apart although both are right.
     pub fn of(settings: &Settings, sizes: impl Into<Sizes>, path: Path, device: Device) -> Results {
         let (mut settings, sizes) = (settings.clone(), sizes.into());
         (settings.train.lr, settings.train.warmup_epochs, settings.train.steps_per_epoch) =
@@ -179,9 +178,13 @@ pub fn inference(
     let examples = random.on(device);
     compare(path, |path| {
         let scores = network.predict(weights, path, first_two(&examples)).strong;
-        // A trained network scores noise near 0 whatever its kernels do, but its logits still tell.
-        let values = scores.to_kind(Kind::Double).to(Device::Cpu).logit(SMALLEST_SCORE);
-        let scale = values.norm().double_value(&[]).max(SMALLEST_LOGIT * (values.numel() as f64).sqrt());
+        // A trained network scores noise near 0 whatever its kernels do, but the logarithms still tell.
+        let values = (scores.to_kind(Kind::Double).to(Device::Cpu) + f64::from(f32::MIN_POSITIVE)).log();
+        let variation = &values - values.mean_dim(&[0, 1][..], true, Kind::Double);
+        let scale =
+            variation.norm().double_value(&[]).max(SMALLEST_VARIATION * values.norm().double_value(&[]));
+        // A network that is sure of every frame has logarithms of 0.
+        let scale = scale.max(SMALLEST_VARIATION);
         Results(vec![Outcome { name: "the frame scores".into(), values, scale }])
     })
 }
