@@ -1,7 +1,7 @@
 //! Audio files as mono samples. The contents decide the format, not the name.
 //!
-//! [`format`] chooses a demuxer, which gives a [`Stream`] its packets and fails if any are missing. A file may join several
-//! recordings, and the [`Decoder`] reads one stream after another.
+//! [`format`] chooses a demuxer, which gives a [`Stream`] its packets and fails if any are missing. A file may join
+//! several recordings, and the [`Decoder`] reads one stream after another.
 
 mod aac;
 mod codec;
@@ -80,7 +80,8 @@ pub fn probe(path: &Path) -> Result<Info, Error> {
     guarded(path, || measure(open_stream(Source::open(path)?)?))
 }
 
-/// What [`probe`] finds, and the file's opening. That is enough to count, time and compare thousands of files in a second.
+/// What [`probe`] finds, and the file's opening. That is enough to count, time and compare thousands of files in a
+/// second.
 pub fn skim(path: &Path) -> Result<Skim, Error> {
     guarded(path, || {
         let mut stream = open_stream(Source::open(path)?)?;

@@ -64,8 +64,8 @@ impl Stitcher {
 
     /// Returns the frames that have not been taken.
     ///
-    /// A long recording's last frame is stretched or cut to end with it. A clip that fits one window keeps that window's
-    /// frames, but with `cut_at_duration` not those in its padding.
+    /// A long recording's last frame is stretched or cut to end with it. A clip that fits one window keeps that
+    /// window's frames, but with `cut_at_duration` not those in its padding.
     pub fn finish(mut self, recording: Info, cut_at_duration: bool) -> StitchedFrames {
         self.settle(self.open.len());
         let Geometry { sample_rate, samples, .. } = self.geometry;

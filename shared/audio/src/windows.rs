@@ -38,8 +38,8 @@ impl Windowing {
         Self::consecutive(features.sample_rate, features.clip_seconds)
     }
 
-    /// The windows whose scores a [`Stitcher`](crate::Stitcher) joins. The next window covers a share of `overlap` of each.
-    /// They start on the edges of output frames, so the frames of windows that overlap coincide.
+    /// The windows whose scores a [`Stitcher`](crate::Stitcher) joins. The next window covers a share of `overlap` of
+    /// each. They start on the edges of output frames, so the frames of windows that overlap coincide.
     pub fn for_scoring(features: &Features, geometry: &Geometry, overlap: f64) -> Self {
         let frame = geometry.frame_samples();
         let hop_frames = (geometry.output_frames as f64 * (1.0 - overlap)).round() as usize;
@@ -48,8 +48,8 @@ impl Windowing {
         Self { hop: hop_frames * frame, alignment: frame, ignored_tail: 0, ..Self::for_training(features) }
     }
 
-    /// The windows of validation and test sets. They are those that `predict` takes by default, so that a job's scores are
-    /// those of its model in use.
+    /// The windows of validation and test sets. They are those that `predict` takes by default, so that a job's scores
+    /// are those of its model in use.
     pub fn for_evaluation(settings: &Settings) -> Self {
         Self::for_scoring(&settings.features, &settings.geometry(), Geometry::DEFAULT_OVERLAP)
     }
@@ -155,8 +155,8 @@ impl Windower {
         Self { planned: Some(length), ..self }
     }
 
-    /// The next of the windows that [`Windowing::starts`] gives for this recording. The end comes only once the whole file
-    /// has been decoded, so any damage is found.
+    /// The next of the windows that [`Windowing::starts`] gives for this recording. The end comes only once the whole
+    /// file has been decoded, so any damage is found.
     pub fn next_window(&mut self) -> Result<Option<WindowAudio>, Error> {
         let windowing = self.windowing;
         let start = loop {

@@ -1,7 +1,7 @@
 //! Every format that is read, as recorders and programs really write it, and what is said of the files that are not.
 //!
-//! `files/tone*` hold 0.5 s of 440 Hz at half scale, which FFmpeg encoded at 8 kHz. `files/piece*` were cut from those with
-//! `ffmpeg -c copy`. The uncompressed formats are written here.
+//! `files/tone*` hold 0.5 s of 440 Hz at half scale, which FFmpeg encoded at 8 kHz. `files/piece*` were cut from those
+//! with `ffmpeg -c copy`. The uncompressed formats are written here.
 
 use std::f64::consts::TAU;
 use std::path::Path;

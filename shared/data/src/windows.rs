@@ -116,8 +116,8 @@ impl Recording {
         Windowing::for_training(features).starts(self.info())
     }
 
-    /// Gives `sink` the samples of each window at `sample_rate`, which need not be that of `windowing`. A file that is gone
-    /// or has changed is [`Error::Stale`].
+    /// Gives `sink` the samples of each window at `sample_rate`, which need not be that of `windowing`. A file that is
+    /// gone or has changed is [`Error::Stale`].
     pub fn for_each_window<E: From<Error>>(
         &self,
         windowing: Windowing,

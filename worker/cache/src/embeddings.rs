@@ -118,8 +118,8 @@ impl<'a> Survey<'a> {
     }
 }
 
-/// Gives `sink` the waveforms of a shard. Its clips are decoded in parallel, but a long recording as a stream, since its
-/// windows need not fit in memory. Such a recording is always the last of its shard.
+/// Gives `sink` the waveforms of a shard. Its clips are decoded in parallel, but a long recording as a stream, since
+/// its windows need not fit in memory. Such a recording is always the last of its shard.
 fn for_each_batch<E: From<Error>>(
     shard: &Shard,
     sample_rate: u32,

@@ -61,7 +61,8 @@ impl<'a> Shard<'a> {
                 || last + 1 == recordings.len()
             {
                 let recordings = &recordings[first..=last];
-                // A clip that fits one window has the same rows for training and for evaluation, so they share its shard.
+                // A clip that fits one window has the same rows for training and for evaluation, so they share its
+                // shard.
                 let contents = |recording: &Recording| {
                     (recording.digest, Vec::from_iter(windowing.starts(recording.info())))
                 };

@@ -1,7 +1,8 @@
 //! FLAC files.
 //!
-//! A frame does not state its size, so it ends where its checksum comes out right and something else begins. symphonia's
-//! reader also wants the frames' numbers to rise, and drops without a word those that are damaged or that follow a join.
+//! A frame does not state its size, so it ends where its checksum comes out right and something else begins.
+//! symphonia's reader also wants the frames' numbers to rise, and drops without a word those that are damaged or that
+//! follow a join.
 
 use std::io;
 
@@ -175,7 +176,8 @@ impl Demuxer for Flac {
     fn next_packet(&mut self) -> Result<Option<Packet>, Cause> {
         let upcoming = self.source.peek(self.offset, MAX_HEADER_BYTES)?;
         if upcoming.is_empty() || is_file_start(upcoming) {
-            // A download that is cut short almost never ends with a whole frame, but a piece that was cut on purpose does.
+            // A download that is cut short almost never ends with a whole frame, but a piece that was cut on purpose
+            // does.
             let is_complete = self.length_may_be_stale || self.frames >= self.stated_frames;
             return if is_complete { Ok(None) } else { Err(Cause::Truncated(self.frames)) };
         }

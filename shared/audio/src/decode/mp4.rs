@@ -1,7 +1,7 @@
 //! MP4, M4A and QuickTime files.
 //!
-//! symphonia's reader ignores the edit list, which says where in the packets the recording starts and ends. Without it every
-//! event would be late by the encoder's delay, or by seconds in a piece that was cut from a longer recording.
+//! symphonia's reader ignores the edit list, which says where in the packets the recording starts and ends. Without it
+//! every event would be late by the encoder's delay, or by seconds in a piece that was cut from a longer recording.
 
 use std::io;
 use std::ops::Range;
@@ -63,8 +63,8 @@ impl Demuxer for Mp4 {
     fn next_packet(&mut self) -> Result<Option<Packet>, Cause> {
         let Some(mut packet) = self.0.next_packet()? else { return Ok(None) };
         if self.0.parameters.codec == CODEC_ID_AAC {
-            // Phones give packets the durations that their clocks measured, so only the last one's says anything: how much of
-            // it is not padding.
+            // Phones give packets the durations that their clocks measured, so only the last one's says anything: how
+            // much of it is not padding.
             let stated = self.0.frames(packet.dur.get());
             let is_padded = self.0.peek()?.is_none() && (1..aac::PACKET_FRAMES).contains(&stated);
             packet.dur = Duration::new(if is_padded { stated } else { aac::PACKET_FRAMES });
@@ -140,7 +140,8 @@ fn edit(source: &mut Source, movie: Range<u64>, container: &Container) -> Result
     let delay = container.frames(big_endian(&entry[width..2 * width]));
     let rate = u64::from(container.parameters.sample_rate.unwrap_or(0));
     let length = big_endian(&entry[..width]).saturating_mul(rate) / ticks_per_second;
-    // The length is rounded to the movie's coarse ticks, so it counts only where it is more than a tick short of the packets.
+    // The length is rounded to the movie's coarse ticks, so it counts only where it is more than a tick short of the
+    // packets.
     let available = container.frames(container.track.duration.map_or(0, Duration::get)).saturating_sub(delay);
     let is_cut = length > 0 && length.saturating_add(rate / ticks_per_second) < available;
     Ok(Some(Edit { delay, length: is_cut.then_some(length) }))

@@ -1,7 +1,7 @@
 //! MP3, MP2 and ADTS AAC files, which are bare sequences of frames.
 //!
-//! The frames are counted before they are decoded. A length in the header is often absent or wrong, as in a file that was
-//! written to a pipe or joined with `cat`, and symphonia's reader would drop everything beyond it.
+//! The frames are counted before they are decoded. A length in the header is often absent or wrong, as in a file that
+//! was written to a pipe or joined with `cat`, and symphonia's reader would drop everything beyond it.
 
 mod header;
 

@@ -134,7 +134,8 @@ fn check_pages(source: &mut Source) -> Result<u64, Cause> {
             return Ok(offset);
         }
     }
-    // FFmpeg marks no last page in the segments that it cuts. A download that is cut short almost never ends with a page.
+    // FFmpeg marks no last page in the segments that it cuts. A download that is cut short almost never ends with a
+    // page.
     let is_segment =
         offset == source.len() && frames > 0 && tags::is_by_ffmpeg(source.peek(0, VENDOR_SEARCH_BYTES)?);
     if is_segment { Ok(offset) } else { Err(Cause::Truncated(frames)) }
@@ -154,8 +155,8 @@ impl Demuxer for Ogg {
             self.unchecked.take().as_mut().map(check_pages).transpose()?;
             return Ok(None);
         };
-        // The reader trims wherever a page's time is a little early, as it is after a remux from a format that counts in
-        // milliseconds. Only the padding at the end should go.
+        // The reader trims wherever a page's time is a little early, as it is after a remux from a format that counts
+        // in milliseconds. Only the padding at the end should go.
         if packet.trim_end.get() > 0 && self.container.peek()?.is_some_and(|next| next.dur.get() > 0) {
             packet.dur = packet.dur.saturating_add(std::mem::replace(&mut packet.trim_end, Duration::ZERO));
         }

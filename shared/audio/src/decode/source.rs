@@ -92,7 +92,8 @@ impl Source {
         Ok(array)
     }
 
-    /// A few places, in order, at which to look for signs that files were joined. None is a simple fraction of the length.
+    /// A few places, in order, at which to look for signs that files were joined. None is a simple fraction of the
+    /// length.
     pub fn sample_offsets(&self) -> [u64; 3] {
         [31, 47, 71].map(|percent| self.len() / 100 * percent)
     }

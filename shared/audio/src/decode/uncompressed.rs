@@ -1,7 +1,7 @@
 //! WAV, AIFF, CAF and AU files, whose audio is a run of blocks of one size.
 //!
-//! symphonia decodes the blocks, but its readers of these formats refuse RF64, Wave64, many channels, and the wrong size fields
-//! that recorders write. Each submodule reads one format's header into an [`Encoding`].
+//! symphonia decodes the blocks, but its readers of these formats refuse RF64, Wave64, many channels, and the wrong
+//! size fields that recorders write. Each submodule reads one format's header into an [`Encoding`].
 
 pub(super) mod aiff;
 pub(super) mod au;
@@ -97,7 +97,8 @@ impl Encoding {
         }
     }
 
-    /// The samples in each channel of a block's first `bytes`. An ADPCM block starts with a header that holds one or two.
+    /// The samples in each channel of a block's first `bytes`. An ADPCM block starts with a header that holds one or
+    /// two.
     fn frames_in_block(&self, bytes: u64) -> u64 {
         let per_channel = bytes / self.channels;
         match self.sample {

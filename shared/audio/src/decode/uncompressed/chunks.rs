@@ -90,7 +90,8 @@ impl Syntax {
         Ok(if lacks_padding { end } else { padded })
     }
 
-    /// The first chunk with this `id` from `offset` on. The size of the whole file is not consulted, as it is often wrong.
+    /// The first chunk with this `id` from `offset` on. The size of the whole file is not consulted, as it is often
+    /// wrong.
     pub fn find(&self, source: &mut Source, mut offset: u64, id: &[u8; 4]) -> Result<Chunk, Cause> {
         for _ in 0..MAX_CHUNKS {
             match self.chunk_at(source, offset)? {
@@ -130,8 +131,8 @@ impl Syntax {
         Ok(extent)
     }
 
-    /// Whether the audio goes on at `offset`, past its `stated` size. It does when a recorder lost power before it could
-    /// bring the header up to date, and when a size has wrapped round at 4 GiB.
+    /// Whether the audio goes on at `offset`, past its `stated` size. It does when a recorder lost power before it
+    /// could bring the header up to date, and when a size has wrapped round at 4 GiB.
     fn is_audio(&self, source: &mut Source, offset: u64, stated: u64) -> io::Result<bool> {
         if offset >= source.len() || self.is_metadata(source, offset)? {
             return Ok(false);
