@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::faults::error;
 use crate::site::{Process, Server, Site, expect, expect_json, wait_for};
-use crate::stand_in::{ABORTS_FOR_MEMORY, ALWAYS_CRASHES, BROKEN, IS_KILLED_FOR_MEMORY};
+use crate::stand_in::{ABORTS_FOR_MEMORY, ALWAYS_CRASHES, BROKEN, CRASHES, IS_KILLED_FOR_MEMORY, SCRIPT};
 
 fn break_gpu(site: &Site, uuid: &str, error: &str) {
     let folder = site.path("data").join(uuid);
@@ -44,6 +44,16 @@ pub fn a_gpu_that_breaks_takes_no_tasks_and_costs_them_nothing_until_it_works() 
     fs::remove_file(site.path("data/GPU-first").join(BROKEN)).unwrap();
     let (status, results) = client.finish();
     assert_eq!((status, site.begun("train")), (0, 4), "{results:#}");
+}
+
+pub fn run_ends_with_the_reason_when_its_only_gpu_breaks() {
+    let site = Site::new(&format!("seeds = [{CRASHES}]"));
+    fs::create_dir(site.path("data/GPU-first")).unwrap();
+    fs::write(site.path("data").join(SCRIPT), format!("{BROKEN}=it fell off the bus")).unwrap();
+    let output = site.run("--devices cuda:0").output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && printed.contains("it fell off the bus"), "{printed}");
+    assert_eq!(site.begun("train"), 1);
 }
 
 pub fn a_worker_on_which_task_after_task_crashes_rests_and_says_why() {

@@ -128,6 +128,7 @@ fn all_trials() -> Vec<Trial> {
         workers::a_worker_that_outstayed_its_lease_stops_its_stale_attempt,
         workers::a_batch_worker_exits_when_idle_and_not_before,
         health::a_gpu_without_kernels_is_left_out_or_refused,
+        health::run_ends_with_the_reason_when_its_only_gpu_breaks,
         health::a_worker_on_which_task_after_task_crashes_rests_and_says_why,
         health::a_process_that_dies_for_lack_of_memory_is_not_blamed_on_its_machine,
         ranks::nccl_takes_two_workers_on_one_machine_for_two_hosts,
