@@ -26,8 +26,10 @@ pub fn catching<T>(work: impl FnOnce() -> T) -> anyhow::Result<T> {
     panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
         let text =
             payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref().copied());
-        // The log has the backtrace already.
-        Panic(without_backtrace(text.unwrap_or("a panic")).into()).into()
+        // The log has the whole message already, with the backtrace and the way that `tch` wraps libtorch's words.
+        let message = without_backtrace(text.unwrap_or("a panic"));
+        let message = message.trim_start_matches("called `Result::unwrap()` on an `Err` value: Torch(\"");
+        Panic(message.trim_end_matches("\\n").into()).into()
     })
 }
 

@@ -140,6 +140,25 @@ fn a_budget_holds_while_the_coordinator_is_paused() {
 }
 
 #[test]
+fn long_clips_are_metered_in_little_memory_and_a_batch_that_cannot_fit_is_out_of_memory() {
+    let home = small_home();
+    let sweep = "name = 's'
+        data.root = 'sounds'
+        features = { clip_seconds = 240, n_fft = 512, n_mels = 32 }
+        model = { channels = [16, 16, 16], gru_hidden = 16, gru_layers = 1 }
+        train = { epochs = 1, steps_per_epoch = 1, precision = 'f32' }
+        meter.seconds = 1
+        space = { 'train.batch' = [[1, 0, 0], [2048, 0, 0]] }";
+    fs::write(home.path("s.toml"), sweep).unwrap();
+    // The baseline's first layer alone would take 2.9 GB for 24 such clips.
+    let results = json(&ended_with(1, home.shell("ulimit -d 2500000; coord run s.toml --json")).0);
+    let (fits, too_large) = (&results["jobs"][0], &results["jobs"][1]);
+    assert!(fits["state"] == "succeeded" && fits["inference"]["joules_per_clip"].is_number(), "{fits}");
+    let error = too_large["error"].as_str().unwrap();
+    assert!(too_large["attempts"] == 2 && error.contains("out of memory again"), "{too_large}");
+}
+
+#[test]
 fn a_pod_that_holds_a_gpu_without_its_driver_does_not_train_on_its_cpu() {
     if Path::new("/dev/nvidiactl").exists() {
         // The worker would find the driver, and rightly use the GPU.
