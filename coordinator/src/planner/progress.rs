@@ -72,6 +72,10 @@ impl Plan {
         };
         if state == TaskState::Succeeded {
             self.watched.remove(id);
+            // Every snapshot of the plan would copy the unused room.
+            if self.watched.len() < self.watched.capacity() / 8 {
+                self.watched.shrink_to_fit();
+            }
             self.successes += 1;
             if role != Role::Inspect {
                 self.note_numerics(id, tasks);

@@ -85,6 +85,10 @@ impl Queue {
     pub fn forget(&mut self, id: &str) {
         self.leave(id);
         self.wishes.remove(id);
+        // A large sweep would otherwise leave its room taken for good.
+        if self.wishes.len() < self.wishes.capacity() / 8 {
+            self.wishes.shrink_to_fit();
+        }
     }
 
     pub fn heads(&self) -> impl Iterator<Item = Head<'_>> {

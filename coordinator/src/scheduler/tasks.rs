@@ -117,7 +117,10 @@ impl Tasks {
     }
 
     pub(super) fn excerpt<'a>(&self, ids: impl Iterator<Item = &'a TaskId>) -> Self {
-        let records = ids.filter_map(|id| Some((id.clone(), self.records.get(id)?.clone()))).collect();
+        let ids = Vec::from_iter(ids);
+        // Growing the map step by step would take twice the memory.
+        let mut records = HashMap::with_capacity(ids.len().min(self.records.len()));
+        records.extend(ids.into_iter().filter_map(|id| Some((id.clone(), self.records.get(id)?.clone()))));
         Self { records, ..Self::default() }
     }
 }

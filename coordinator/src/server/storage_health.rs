@@ -29,7 +29,8 @@ impl StorageHealth {
         }
         // The probes show this without the token, and an answer from S3 may name the account.
         let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
-        let cause = causes.find(|cause| cause.is::<std::io::Error>());
+        let cause =
+            causes.find(|cause| cause.downcast_ref().and_then(std::io::Error::raw_os_error).is_some());
         let cause = cause.map_or("the coordinator's log says why".into(), ToString::to_string);
         let failure = Failure { at: Instant::now(), reason: format!("cannot store artifacts: {cause}") };
         self.0.send_modify(|failures| {
