@@ -13,6 +13,7 @@ mod spread;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod zeros;
 
 use std::collections::BTreeMap;
 
@@ -107,7 +108,7 @@ impl Results {
             total_joules: joules,
             extraction_caveats: extraction_joules.keys().filter_map(caveat).collect(),
             extraction_joules,
-            warnings: incomparable.into_iter().chain(sweep.warnings()).collect(),
+            warnings: zeros::warnings(&summary).chain(incomparable).chain(sweep.warnings()).collect(),
             summary,
             ranked_by: ranking.by.clone(),
             stopped_by: sweep.plan.spent_budget().map(str::to_owned),

@@ -2,7 +2,9 @@
 
 use sedcoord_proto::device::Kind::{Cpu, Cuda, Host};
 use sedcoord_proto::failure::Kind;
-use sedcoord_proto::{Device, Energy, EnergySource, MeterResult, Phase, task_result};
+use sedcoord_proto::{
+    Device, Energy, EnergySource, EvaluateResult, MeterResult, NetworkScores, Phase, TrainResult, task_result,
+};
 use serde_json::{Value, json};
 
 use crate::scheduler::Event;
@@ -202,4 +204,23 @@ fn an_estimate_from_a_gpus_host_gives_no_ew_psds() {
     let job = &finished(lab)["jobs"][0];
     assert!(job["inference"]["joules_per_clip"].is_null());
     assert!(job["tests"]["dev_test"]["student"]["ew_psds1"].is_null());
+}
+
+#[test]
+fn a_sweep_whose_scores_are_all_zero_says_so() {
+    let warnings_after = |text: &str, label: &str, answer| {
+        let mut lab = submitted(text);
+        lab.run_until(label);
+        lab.end(label, result(answer), Energy::default());
+        finished(lab)["warnings"].to_string()
+    };
+    let untrained = || task_result::Kind::Train(TrainResult::default());
+    assert!(warnings_after("", "train", untrained()).contains("every validation score is 0"));
+    assert_eq!(warnings_after("seeds = [1, 2]", "train", untrained()), "[]");
+
+    let zeros = json!({"psds1": 0.0, "psds2": 0.0}).to_string();
+    let scores = NetworkScores { student_json: zeros.clone(), teacher_json: zeros, ..Default::default() };
+    let missed = task_result::Kind::Evaluate(EvaluateResult { scores: Some(scores) });
+    assert!(warnings_after("", "evaluate", missed.clone()).contains("every PSDS on `dev_test` is 0"));
+    assert_eq!(warnings_after("seeds = [1, 2]", "evaluate", missed), "[]");
 }

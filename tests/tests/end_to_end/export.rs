@@ -68,6 +68,8 @@ fn exported_files_give_the_jobs_scores() {
         (&*format!("my-sweep --submission --out {SYSTEM}"), "new or empty"),
         ("my-sweep --submission --test other --out x", "give --test one of"),
         ("my-sweep-default-t1-s7 --out x", "there is no sweep, trial or job"),
+        ("my-sweep --out x.ONNX", "x.ONNX is the name of an ONNX model"),
+        ("my-sweep --out x.pt", "give --out x.safetensors"),
         ("my-sweep --out my-sweep.toml/x", "cannot write"),
     ] {
         let (_, stderr) = ended_with(2, export(arguments));

@@ -71,6 +71,7 @@ fn assert_opens_whole(home: &Home, from: &str) {
     let [old, new] =
         ["model", "again"].map(|name| Tensors::at(&json!(home.path(&format!("{name}.safetensors")))));
     assert!(old.tensors == new.tensors);
+    assert_eq!(json(&new.notes["record"])["settings"]["data"]["test_share"], 0.25);
     coord("export grid --submission --out submission");
     assert_eq!(fs::read_dir(home.path("submission/submission_run2.output")).unwrap().count(), 6);
     fs::remove_dir_all(home.path("submission")).unwrap();
@@ -191,4 +192,26 @@ fn a_state_in_etcd_is_migrated_once_and_carries_on() {
     let results = |name: &str| json(&succeeded(home.coord(&format!("results {name} --json {from}"))));
     assert_resumed(&home, &results("long"), &from);
     assert_finished_jobs_kept(&home, &results("search"));
+}
+
+#[test]
+fn a_model_starts_a_job_and_once_exported_again_shows_a_leak() {
+    let home = unpack("redb");
+    // The model's sweep held out other recordings, since it split by classes.
+    let grid = fs::read_to_string(home.path("grid.toml")).unwrap();
+    let data = grid
+        .lines()
+        .filter(|line| ["data", "features", "model", "meter"].iter().any(|key| line.starts_with(key)));
+    let head = format!("name = 'tuned'\n{}\n", Vec::from_iter(data).join("\n"));
+    let run = |keys: &str| {
+        fs::write(home.path("tuned.toml"), format!("{head}{keys}")).unwrap();
+        home.coord("run tuned.toml --json")
+    };
+    let warnings =
+        json(&succeeded(run("start.weights = 'model.safetensors'\ntrain.epochs = 0")))["warnings"].take();
+    assert!(warnings.to_string().contains("do not record all that they were trained on"), "{warnings}");
+
+    succeeded(home.coord("export long-default-t1-s1 --state state --out again.safetensors"));
+    let (_, stderr) = ended_with(2, run("start.weights = 'again.safetensors'\ntrain.epochs = 0"));
+    assert!(stderr.contains("of the 6 clips of the test set `held_out`"), "{stderr}");
 }

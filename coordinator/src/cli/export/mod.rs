@@ -1,6 +1,7 @@
 //! `coord export`: a job's model, or a trial's submission to the DCASE challenge.
 
 mod meta;
+mod model_file;
 mod submission;
 
 use std::path::PathBuf;
@@ -8,25 +9,21 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use sedcoord_commands::predict::NetworkName;
+use sedcoord_outputs::model;
 use sedcoord_outputs::tensors::Reader;
-use sedcoord_outputs::{Draft, model};
 use sedcoord_proto::JobSelection;
-use serde_json::{Value, json};
 
 use super::files::{Files, HOW_TO_REMAKE};
+use super::print;
 use super::read::Source;
-use super::{note, print};
 use crate::BadInput;
 use crate::results::{JobResults, Results, TrialSummary};
-
-/// The entry of an exported model that says how it did.
-const RECORD: &str = "record";
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     /// A job (`demo-small-t1-s42`), a trial (`demo-small-t1`) or a sweep, whose best on validation data is taken
     job: String,
-    /// The model file to write, or with --submission a new folder, whose name is the system's label
+    /// The safetensors file to write, or with --submission a new folder, whose name is the system's label
     #[arg(long, value_name = "PATH")]
     out: PathBuf,
     /// Write the trial's DCASE submission, with a run for each seed
@@ -49,6 +46,9 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if !args.submission {
+        model_file::check_name(&args.out)?;
+    }
     let mut files = Files::open(&args.from).await?;
     let results = sweep_of(&mut files, &args.job, args.revision).await?;
     let Choice { trial, seed } = choose(&results, &args.job).map_err(BadInput::of)?;
@@ -60,7 +60,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         let jobs = jobs.collect::<anyhow::Result<Vec<_>>>()?;
         submission::write(&args, &mut files, &results, &Vec::from_iter(&jobs)).await?
     } else {
-        write_model(&args, &mut files, &best_of(jobs)?).await?
+        model_file::write(&args.out, &mut files, &best_of(jobs)?).await?
     };
     if args.json {
         print(&serde_json::to_string_pretty(&record)?)?;
@@ -138,41 +138,4 @@ async fn stored(
 async fn stored_model(files: &mut Files, job: &JobResults) -> anyhow::Result<Reader> {
     let bytes = stored(files, job, "model", job.model.as_ref()).await?;
     Reader::new(&format!("the model of {}", job.id), bytes, &model::FORMAT)
-}
-
-async fn write_model(args: &Args, files: &mut Files, job: &JobResults) -> anyhow::Result<Value> {
-    let model = stored_model(files, job).await?;
-    let (record, mut file) = (record(job, &model)?, model.to_writer()?);
-    file.note(RECORD, &record);
-    let path =
-        if args.out.is_dir() { args.out.join(format!("{}.safetensors", job.id)) } else { args.out.clone() };
-    Draft::write(&path, file.to_bytes()?).map_err(BadInput::of)?;
-    note(&format!("wrote the model of {} to {}", job.id, path.display()));
-    Ok(record)
-}
-
-/// How a job was made and how it did. Models get passed around, so it names none of the user's data's paths.
-fn record(job: &JobResults, model: &Reader) -> anyhow::Result<Value> {
-    let mut tests = json!(job.tests);
-    for test in tests.as_object_mut().into_iter().flat_map(|tests| tests.values_mut()) {
-        test.as_object_mut().map(|test| test.shift_remove("scores"));
-    }
-    let [student, teacher]: [Value; 2] = model.note(model::TUNED)?;
-    Ok(json!({
-        "job": job.id,
-        "seed": job.seed,
-        "exported_by": env!("CARGO_PKG_VERSION"),
-        "origin": model.note::<Value>(model::ORIGIN)?,
-        "classes": model.note::<Value>(model::CLASSES)?,
-        "settings": model.note::<Value>("settings")?,
-        "extractor_digest": model.note::<Value>(model::EXTRACTOR_DIGEST)?,
-        "tuned_postprocess": {"student": student, "teacher": teacher},
-        "path": job.path,
-        "best_epoch": job.best_epoch,
-        "objective": job.objective,
-        "validation": job.validation,
-        "tests": tests,
-        "energy": job.energy,
-        "inference": job.inference,
-    }))
 }
