@@ -31,18 +31,31 @@ pub(crate) fn hold_out(sources: &mut [Clips], data: &Data, findings: &mut Findin
     }
 }
 
-/// Mends or refuses a set that was held out by labels and has no event of any class. A recording is only ever moved
+/// Mends or refuses a split by labels that does not suit the classes. A recording is only ever moved
 /// from training to validation, so the test set stays the same for every choice of classes.
 pub(crate) fn cover_classes(sources: &mut [Clips], findings: &mut Findings) {
     let lacks_events = |sources: &[Clips], part| {
         let mut clips = sources.iter().flat_map(|source| source.of(part)).peekable();
         clips.peek().is_some() && clips.all(|clip| !clip.events.iter().any(Event::is_scored))
     };
+    let classes_in = |part| {
+        let events = sources
+            .iter()
+            .flat_map(|source| source.of(part))
+            .filter(|clip| clip.path.is_some())
+            .flat_map(|clip| &clip.events);
+        BTreeSet::from_iter(events.filter(|event| is_example(event)).map(|event| event.class))
+    };
+    for (part, set) in [(Part::Validation, "the validation set"), (Part::Test, "the test set")] {
+        if !classes_in(part).is_subset(&classes_in(Part::Training)) {
+            return findings.errors.push(sources[0].error(None, cannot_hold_out(set, SplitBy::Labels)));
+        }
+    }
     let advice =
         "raise its share, or set `data.split_by = \"classes\"`, with which it depends on the classes";
     if lacks_events(sources, Part::Validation) {
         let units = units(sources, SplitBy::Classes);
-        assign(sources, &choose(&units, 0, Spare::Shared), Part::Validation);
+        assign(sources, &choose(&units, 0, Keep::EveryClass), Part::Validation);
     }
     for (part, set) in [(Part::Validation, "validation"), (Part::Test, "test")] {
         if lacks_events(sources, part) {
@@ -70,25 +83,17 @@ fn hold_out_share(
     let wanted = (share * recordings as f64).round() as usize;
     let count = |held: &[&Unit]| held.iter().map(|unit| unit.clips.len()).sum::<usize>();
     let has_events = |held: &[&Unit]| held.iter().any(|unit| !unit.classes.is_empty());
-    let mut held = choose(&units, wanted, Spare::Shared);
-    // A table may have a label of its own for nearly every recording, which `data.classes` then leaves out.
-    if split_by == SplitBy::Labels && (!has_events(&held) || 2 * count(&held) < wanted) {
-        held = choose(&units, wanted, Spare::AlsoUnique);
+    let mut held = choose(&units, wanted, Keep::EveryClass);
+    // A table may have a label of its own for every recording, which `data.classes` leaves out or `data.merge` joins.
+    if split_by == SplitBy::Labels && !has_events(&held) {
+        held = choose(&units, wanted, Keep::SharedClasses);
     }
     let (key, set) = match part {
         Part::Test => ("data.test_share", "the test set"),
         _ => ("data.validation_share", "the validation set"),
     };
     if !has_events(&held) {
-        let advice = match split_by {
-            SplitBy::Labels => "make labels one class with `data.merge` and `data.split_by = \"classes\"`",
-            SplitBy::Classes => "leave rare labels out with `data.classes`",
-        };
-        let cause = format!(
-            "no recording or group with events can be held out as {set} without leaving a class untrained; name that \
-             set, annotate more recordings, or {advice}"
-        );
-        findings.errors.push(sources[0].error(None, cause));
+        findings.errors.push(sources[0].error(None, cannot_hold_out(set, split_by)));
         return None;
     }
     assign(sources, &held, part);
@@ -106,6 +111,18 @@ fn hold_out_share(
         return None;
     }
     Some(format!("{outcome} (`{key}`)"))
+}
+
+fn is_example(event: &Event) -> bool {
+    event.offset > event.onset && event.is_scored()
+}
+
+fn cannot_hold_out(set: &str, split_by: SplitBy) -> String {
+    let also = if split_by == SplitBy::Labels { " and `data.split_by = \"classes\"`" } else { "" };
+    format!(
+        "no recording or group with events can be held out as {set} without leaving a class untrained; name that set, \
+         annotate more recordings, or leave rare labels out with `data.classes`{also}"
+    )
 }
 
 fn assign(sources: &mut [Clips], units: &[&Unit], part: Part) {
@@ -134,8 +151,7 @@ fn units(sources: &[Clips], split_by: SplitBy) -> Vec<Unit> {
                 let unit = units.entry(Digest::of(name.as_bytes()).0).or_default();
                 unit.is_group = clip.group.is_some();
                 unit.clips.push((number, index));
-                let events =
-                    clip.events.iter().filter(|event| event.offset > event.onset && event.is_scored());
+                let events = clip.events.iter().filter(|event| is_example(event));
                 unit.classes.extend(events.map(|event| match split_by {
                     SplitBy::Labels => common_numbers[event.class],
                     SplitBy::Classes => event.class,
@@ -148,24 +164,23 @@ fn units(sources: &[Clips], split_by: SplitBy) -> Vec<Unit> {
     units.into_iter().map(|(_, unit)| unit).collect()
 }
 
-/// Which units training can do without.
+/// The classes of which training must keep an example.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Spare {
-    /// Those whose every class stays in training.
-    Shared,
-    /// Also those that have, beside such classes, some that no other unit ever had.
-    AlsoUnique,
+enum Keep {
+    EveryClass,
+    /// Those that more than one unit has.
+    SharedClasses,
 }
 
 /// Units with about `wanted` recordings in all: first those that bring a new class, then any that fit. Training
-/// keeps the examples that it cannot `spare`.
-fn choose(units: &[Unit], wanted: usize, spare: Spare) -> Vec<&Unit> {
+/// keeps an example of the classes that `keep` names.
+fn choose(units: &[Unit], wanted: usize, keep: Keep) -> Vec<&Unit> {
     let mut choice = Choice { taken: vec![false; units.len()], ..Choice::default() };
     units
         .iter()
         .flat_map(|unit| &unit.classes)
         .for_each(|&class| *choice.in_training.entry(class).or_default() += 1);
-    if spare == Spare::AlsoUnique {
+    if keep == Keep::SharedClasses {
         choice.in_training.retain(|_, units| *units > 1);
     }
     // A unit fits if it brings the count nearer to that wanted.
@@ -202,10 +217,10 @@ struct Choice {
 }
 
 impl Choice {
-    /// Takes the unit, unless it is training's last example of a class or has only classes that training lacks.
+    /// Takes the unit, unless it is training's last example of a class that training must keep.
     fn take(&mut self, index: usize, unit: &Unit) {
-        let fewest = unit.classes.iter().filter_map(|class| self.in_training.get(class)).min();
-        if !self.taken[index] && fewest.map_or(unit.classes.is_empty(), |&units| units > 1) {
+        let is_spare = |class| self.in_training.get(class).is_none_or(|&units| units > 1);
+        if !self.taken[index] && unit.classes.iter().all(is_spare) {
             self.taken[index] = true;
             self.recordings += unit.clips.len();
             self.classes.extend(&unit.classes);

@@ -76,7 +76,7 @@ impl Manifest {
         if seen.as_ref().is_none_or(|seen| seen.incomplete) && self.tests.values().any(|set| set.labelled) {
             self.warnings.push(
                 "the starting weights do not record all that they were trained on, so nothing has checked that they \
-                 never saw the test clips"
+                 never saw the test clips; `coord export` adds that record to a model of an earlier sedcoord"
                     .into(),
             );
         }
@@ -89,9 +89,9 @@ impl Manifest {
         for (name, set) in &self.tests {
             if let leaked @ [first, ..] = &Vec::from_iter(set.recordings.iter().filter(is_leaked))[..] {
                 return Err(format!(
-                    "it, or a model that it started from, was trained or validated on {} of the {} clips of the test \
-                     set `{name}`, such as {:?}; test on other recordings, or hold out the same ones as its own sweep \
-                     did, with the same tables, shares and `data.split_by`",
+                    "the starting model, or one that it started from, was trained or validated on {} of the {} clips \
+                     of the test set `{name}`, such as {:?}; test on other recordings, or hold out the same ones as \
+                     its own sweep did, with the same tables, shares and `data.split_by`",
                     leaked.len(),
                     set.recordings.len(),
                     first.name

@@ -71,9 +71,9 @@ fn assert_opens_whole(home: &Home, from: &str) {
     let [old, new] =
         ["model", "again"].map(|name| Tensors::at(&json!(home.path(&format!("{name}.safetensors")))));
     assert!(old.tensors == new.tensors);
-    assert_eq!(json(&new.notes["record"])["settings"]["data"]["test_share"], 0.25);
+    assert_eq!(json(&new.notes["record"])["settings"]["data"]["test_share"], 0.125);
     coord("export grid --submission --out submission");
-    assert_eq!(fs::read_dir(home.path("submission/submission_run2.output")).unwrap().count(), 6);
+    assert_eq!(fs::read_dir(home.path("submission/submission_run2.output")).unwrap().count(), 3);
     fs::remove_dir_all(home.path("submission")).unwrap();
 }
 
@@ -197,21 +197,29 @@ fn a_state_in_etcd_is_migrated_once_and_carries_on() {
 #[test]
 fn a_model_starts_a_job_and_once_exported_again_shows_a_leak() {
     let home = unpack("redb");
-    // The model's sweep held out other recordings, since it split by classes.
+    // The model's sweep held out fewer recordings, and so trained on some of this one's test clips.
     let grid = fs::read_to_string(home.path("grid.toml")).unwrap();
     let data = grid
         .lines()
         .filter(|line| ["data", "features", "model", "meter"].iter().any(|key| line.starts_with(key)));
     let head = format!("name = 'tuned'\n{}\n", Vec::from_iter(data).join("\n"));
+    let head = head.replace("test_share = 0.125", "test_share = 0.25");
     let run = |keys: &str| {
         fs::write(home.path("tuned.toml"), format!("{head}{keys}")).unwrap();
         home.coord("run tuned.toml --json")
     };
-    let warnings =
-        json(&succeeded(run("start.weights = 'model.safetensors'\ntrain.epochs = 0")))["warnings"].take();
-    assert!(warnings.to_string().contains("do not record all that they were trained on"), "{warnings}");
+    let (_, stderr) = ended_with(2, run("start.weights = 'model.safetensors'\ntrain.epochs = 0"));
+    assert!(stderr.contains("it may have seen this sweep's test clips"), "{stderr}");
 
     succeeded(home.coord("export long-default-t1-s1 --state state --out again.safetensors"));
     let (_, stderr) = ended_with(2, run("start.weights = 'again.safetensors'\ntrain.epochs = 0"));
     assert!(stderr.contains("of the 6 clips of the test set `held_out`"), "{stderr}");
+
+    // With its own sweep's data and split, the file as it was released is known to be safe.
+    let own_split = head.replace("test_share = 0.25", "test_share = 0.125, split_by = 'classes'");
+    fs::write(home.path("tuned.toml"), own_split + "start.weights = 'model.safetensors'\ntrain.epochs = 0")
+        .unwrap();
+    let results = json(&succeeded(home.coord("run tuned.toml --json")));
+    assert_eq!(results["warnings"], json!([]));
+    assert_eq!(results["jobs"][0]["objective"], released_results(&home, "long")["jobs"][0]["objective"]);
 }

@@ -117,7 +117,8 @@ fn a_model_is_tuned_on_fewer_classes_but_never_tested_on_what_its_ancestors_saw(
         )),
     );
     assert!(
-        stderr.contains("child: it, or a model that it started from") && stderr.contains("4 of the 4 clips"),
+        stderr.contains("child: the starting model, or one that it started from")
+            && stderr.contains("4 of the 4 clips"),
         "{stderr}"
     );
 }

@@ -7,11 +7,11 @@ use anyhow::{anyhow, bail, ensure};
 use sedcoord_data::{Digest, Error, Manifest};
 use sedcoord_model::training::State;
 use sedcoord_model::{Crnn, Weights};
-use sedcoord_sweep::{Network, Settings, Start};
+use sedcoord_sweep::{Network, Settings, SplitBy, Start};
 use serde_json::{Value, json};
 
 use super::Context;
-use crate::model_file::{Both, seen_audio, try_both};
+use crate::model_file::{Both, Notes, seen_audio, try_both};
 use crate::trained::{self, Trained};
 
 const CLASSES_KEY: &str = "`start.classes`";
@@ -31,8 +31,31 @@ impl Context {
             manifest.warnings.push(format!("{lacking}, so those outputs start untrained"));
         }
         let seen = seen_audio(&start.weights, manifest).map_err(refusal)?;
+        if seen.is_none() {
+            self.require_same_split(start, manifest).map_err(refusal)?;
+        }
         manifest.admit_start(seen).map_err(|leak| refusal(anyhow!(leak)))?;
         manifest.start = Some(digest(&start.weights).map_err(|error| refusal(error.into()))?);
+        Ok(())
+    }
+
+    /// The first release split by classes, and its models do not record what they saw. So one that may come from these
+    /// tables with other classes may have trained on what is now held out.
+    fn require_same_split(&self, start: &Start, manifest: &Manifest) -> anyhow::Result<()> {
+        let data = &self.settings.data;
+        let Some(notes) = Notes::read(&start.weights)?.filter(|_| data.test_share > 0.0) else {
+            return Ok(());
+        };
+        let places = trained::places(&manifest.classes, &notes.classes);
+        let has_some = places.iter().any(Option::is_some);
+        let has_the_same = places.iter().all(Option::is_some) && notes.classes.len() == places.len();
+        let may_differ = !data.merge.is_empty() || has_some && (data.classes.is_some() || !has_the_same);
+        ensure!(
+            data.split_by == SplitBy::Classes || !may_differ,
+            "it does not record what it was trained on, and its release held out other recordings for other classes, \
+             so it may have seen this sweep's test clips; `coord export` it again to add the record, or keep its \
+             sweep's classes and set `data.split_by = \"classes\"`"
+        );
         Ok(())
     }
 

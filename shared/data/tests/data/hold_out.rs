@@ -99,6 +99,16 @@ fn a_remark_on_every_recording_does_not_keep_them_all_in_training() {
 }
 
 #[test]
+fn labels_that_occur_once_are_held_out_only_if_they_are_merged() {
+    let (lab, labels) = (Lab::new(), Vec::from_iter((0..10).map(|number| format!("Species {number}"))));
+    let recordings = Vec::from_iter(labels.iter().map(|label| (label.clone(), String::new())));
+    let merged = inspect(&lab, &recordings, &format!("data.merge.Bird = {labels:?}")).unwrap();
+    assert_eq!([&merged.strong, &merged.validation].map(|set| numbers(set).len()), [8, 2]);
+    let error = inspect(&lab, &recordings, "").unwrap_err().to_string();
+    assert!(error.contains("without leaving a class untrained"), "{error}");
+}
+
+#[test]
 fn a_share_that_the_groups_do_not_allow_is_a_warning() {
     let recordings = Vec::from_iter((0..20).map(|number| ("Owl".to_owned(), format!("site {}", number % 2))));
     let manifest = inspect(&Lab::new(), &recordings, "data.validation_share = 0.1").unwrap();
