@@ -72,6 +72,7 @@ pub fn joined(worker: &str, devices: Vec<Device>) -> Event {
         devices,
         held: Vec::new(),
         leaving: false,
+        capabilities: Default::default(),
     }
 }
 

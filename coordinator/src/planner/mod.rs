@@ -96,6 +96,8 @@ pub struct Plan {
     /// The numerics versions of its results, if any can be from another release.
     numerics_versions: BTreeSet<u32>,
     settings_warnings: BTreeSet<String>,
+    /// The keys and choices in its trials' settings that not every release can read.
+    added_settings: BTreeSet<String>,
     inspect_terms: Arc<Terms>,
     meter_terms: Arc<Terms>,
     watched: HashMap<TaskId, Watch>,
@@ -123,6 +125,7 @@ impl Plan {
             unstored_identities: BTreeSet::new(),
             numerics_versions: BTreeSet::new(),
             settings_warnings: BTreeSet::new(),
+            added_settings: BTreeSet::new(),
             submission: Submission { record, changes: Vec::new() },
             trials: Vec::with_capacity(sweep.trials().len()),
             jobs: Vec::with_capacity(sweep.trials().len() * sweep.seeds.len()),

@@ -28,7 +28,7 @@ impl Plan {
     /// The order for a task that it wants.
     pub fn order(&self, id: &str) -> Order {
         let job = self.first_job_of(id);
-        let settings_json = self.trial(job).settings.to_portable_json().to_string();
+        let settings_json = self.trial(job).settings.to_compatible_json().to_string();
         let manifest = (self.inspection(job).clone(), MANIFEST);
         let (kind, inputs) = match self.watched[id].role {
             Role::Inspect => (Kind::Inspect(InspectSpec {}), Vec::new()),
@@ -62,7 +62,10 @@ impl Plan {
         self.steering.enter(&self.sweep, index);
         let trial = &self.sweep.trials()[index];
         self.settings_warnings.extend(trial.settings.warnings());
-        let needs = Needs { requires: trial.settings.requires.clone(), ..Needs::default() };
+        let added_settings = trial.settings.additions();
+        let is_new = !added_settings.is_subset(&self.added_settings);
+        self.added_settings.extend(added_settings.iter().cloned());
+        let needs = Needs { requires: trial.settings.requires.clone(), added_settings, ..Needs::default() };
         let train_terms = self.terms(false, Needs { devices: trial.settings.train.devices, ..needs.clone() });
         let evaluate_terms = self.terms(true, needs);
         let inspection = self.inspection_id(trial);
@@ -78,15 +81,20 @@ impl Plan {
         };
         self.jobs.extend(self.sweep.seeds.iter().map(job));
         self.counts[State::Queued as usize] += self.sweep.seeds.len() as u64;
+        if is_new {
+            self.set_sweep_terms();
+        }
     }
 
     /// All architectures are metered on one device model, so it must be one that the most demanding trial fits.
     pub(super) fn set_sweep_terms(&mut self) {
         let requires = self.sweep.trials().iter().map(|trial| &trial.settings.requires).max();
         let requires = requires.cloned().unwrap_or_default();
+        // Trials share these tasks, and the order for one has the settings of any of them.
+        let shared = Needs { added_settings: self.added_settings.clone(), ..Needs::default() };
         self.meter_terms =
-            self.terms(true, Needs { model_group: Some(self.meter_group()), requires, ..Needs::default() });
-        self.inspect_terms = self.terms(false, Needs { host_only: true, ..Needs::default() });
+            self.terms(true, Needs { model_group: Some(self.meter_group()), requires, ..shared.clone() });
+        self.inspect_terms = self.terms(false, Needs { host_only: true, ..shared });
     }
 
     fn terms(&self, follows_up: bool, needs: Needs) -> Arc<Terms> {

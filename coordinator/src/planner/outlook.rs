@@ -30,6 +30,8 @@ impl Plan {
                 earlier.jobs.iter().flat_map(|job| &job.tasks).filter(|ids| !kept.contains(&ids.train));
             outlook.jobs_left_behind = left.count() as u64;
             outlook.changed_data = self.changed_data(earlier);
+            let defaults = self.sweep.changed_defaults(&earlier.sweep).iter();
+            outlook.changed_data.extend(defaults.map(|key| format!("the default of `{key}`")));
             repeats = is_same_sweep(&earlier.record().sweep_json, &self.record().sweep_json)
                 && earlier.jobs.iter().map(|job| &job.tasks).eq(self.jobs.iter().map(|job| &job.tasks));
             self.submission.record.revision = earlier.record().revision + u32::from(!repeats);

@@ -1,12 +1,12 @@
 //! Stories of sweeps, told by the tasks that they start.
 
-use sedcoord_proto::device::Kind::Cuda;
+use sedcoord_proto::device::Kind::{Cuda, Host};
 use sedcoord_proto::failure::Kind;
 use sedcoord_proto::report::End;
 use sedcoord_proto::{Energy, MeterResult, Stopped, task_result};
 
 use crate::scheduler::Event;
-use crate::testing::{Lab, failure, result};
+use crate::testing::{Lab, device, failure, joined, result};
 
 const INSPECT: &str = "inspect default";
 const METER: &str = "meter default-t1";
@@ -178,4 +178,29 @@ fn a_disturbed_reading_is_not_taken_again_by_a_restart() {
     let before = lab.results("a");
     lab.restart();
     assert_eq!(lab.results("a"), before);
+}
+
+#[test]
+fn a_task_with_a_newer_setting_waits_for_a_worker_that_can_read_it() {
+    // The lab's workers know only the first release's settings.
+    let mut lab = Lab::with_gpu();
+    lab.submit("new", "data.split_by = 'classes'");
+    lab.submit("plain", "train.lr = 0.5");
+    assert!(!lab.running[0].1.spec.as_ref().unwrap().settings_json.contains("split_by"));
+    lab.run();
+    assert_eq!([&lab.results("new")["state"], &lab.results("plain")["state"]], ["queued", "succeeded"]);
+    let status = lab.cluster.sweep("new").unwrap().status();
+    assert!(status.waiting[0].reason.starts_with("it uses `data.split_by`"), "{status:?}");
+
+    let devices = vec![device("d", Cuda, "H100"), device("host", Host, "CPU")];
+    let mut upgraded = joined("upgraded", devices);
+    if let Event::Joined { capabilities, .. } = &mut upgraded {
+        capabilities.added_settings = sedcoord_sweep::known_additions().into();
+    }
+    lab.handle(upgraded);
+    while let [(worker, start)] = &lab.running.clone()[..] {
+        assert_eq!(worker, "upgraded");
+        lab.succeed(&start.label);
+    }
+    assert_eq!(lab.results("new")["state"], "succeeded");
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use sedcoord_proto::device::Kind;
 use sedcoord_proto::{Device, Fault, RankId, WorkerStatus};
@@ -21,12 +22,22 @@ pub(super) struct Fleet {
     pub awaits_gpu: bool,
 }
 
+/// What decides, beside its devices, which tasks a worker can run.
+#[derive(Debug, Clone, Default)]
+pub struct Capabilities {
+    /// The keys and choices of the settings that it can read, beyond those of the first release.
+    pub added_settings: Arc<BTreeSet<String>>,
+    /// Why some or all of its devices take no tasks.
+    pub faults: Vec<Fault>,
+}
+
 #[derive(Debug)]
 struct Worker {
     address: IpAddr,
     slots: BTreeMap<String, Slot>,
     leaving: bool,
     drained: bool,
+    added_settings: Arc<BTreeSet<String>>,
     faults: Vec<Fault>,
 }
 
@@ -49,14 +60,24 @@ pub(super) struct Make {
     /// Before the model, so that a task takes the smallest free device that will do.
     pub memory_gb: u32,
     pub model: String,
+    /// Those that their workers can read.
+    pub added_settings: Arc<BTreeSet<String>>,
 }
 
 impl Make {
-    fn of(device: &Device) -> Self {
-        // Rounded, since a card that is sold as 24 GB may have 23.6.
-        let memory_gb = (device.memory_bytes as f64 / 1e9).round() as u32;
-        Self { kind: device.kind(), memory_gb, model: device.model.clone() }
+    fn of(device: &Device, added_settings: &Arc<BTreeSet<String>>) -> Self {
+        Self {
+            kind: device.kind(),
+            memory_gb: memory_gb(device),
+            model: device.model.clone(),
+            added_settings: added_settings.clone(),
+        }
     }
+}
+
+/// This is rounded, since a card that is sold as 24 GB may have 23.6.
+fn memory_gb(device: &Device) -> u32 {
+    (device.memory_bytes as f64 / 1e9).round() as u32
 }
 
 #[derive(Debug, Default)]
@@ -79,12 +100,20 @@ impl Pool {
 }
 
 impl Fleet {
-    pub fn join(&mut self, name: &str, address: IpAddr, devices: Vec<Device>, leaving: bool, drained: bool) {
+    pub fn join(
+        &mut self,
+        name: &str,
+        address: IpAddr,
+        devices: Vec<Device>,
+        Capabilities { added_settings, faults }: Capabilities,
+        leaving: bool,
+        drained: bool,
+    ) {
         self.has_seen_gpu |= devices.iter().any(|device| device.kind() == Kind::Cuda);
         let slots = devices.into_iter().map(|device| (device.name.clone(), Slot { device, running: None }));
         self.workers.insert(
             name.to_owned(),
-            Worker { address, slots: slots.collect(), leaving, drained, faults: Vec::new() },
+            Worker { address, slots: slots.collect(), leaving, drained, added_settings, faults },
         );
         self.change(name, |_| {});
     }
@@ -133,10 +162,10 @@ impl Fleet {
 
     /// Gives the device to `rank`, and says whether it was there to give.
     pub fn occupy(&mut self, worker: &str, device: &str, rank: RankId) -> bool {
-        let slot = self.workers.get_mut(worker).and_then(|worker| worker.slots.get_mut(device));
-        let Some(slot) = slot.filter(|slot| slot.running.is_none()) else { return false };
+        let Some(Worker { slots, added_settings, .. }) = self.workers.get_mut(worker) else { return false };
+        let Some(slot) = slots.get_mut(device).filter(|slot| slot.running.is_none()) else { return false };
         slot.running = Some(rank);
-        if let Some(pool) = self.pools.get_mut(&Make::of(&slot.device)) {
+        if let Some(pool) = self.pools.get_mut(&Make::of(&slot.device, added_settings)) {
             pool.free.remove(&(worker.to_owned(), device.to_owned()));
         }
         true
@@ -151,7 +180,8 @@ impl Fleet {
         slot.running = None;
         let device = slot.device.clone();
         if worker.offers(&device) {
-            let pool = self.pools.get_mut(&Make::of(&device)).expect("it is in its pools");
+            let pool =
+                self.pools.get_mut(&Make::of(&device, &worker.added_settings)).expect("it is in its pools");
             pool.free.insert((name.to_owned(), device.name));
         }
     }
@@ -182,7 +212,7 @@ impl Fleet {
                 busy: compute().filter(|slot| slot.running.is_some()).count() as u32,
                 state: state.into(),
                 faults: worker.faults.clone(),
-                memory_gb: compute().map(|slot| Make::of(&slot.device).memory_gb).min().unwrap_or(0),
+                memory_gb: compute().map(|slot| memory_gb(&slot.device)).min().unwrap_or(0),
             }
         })
     }
@@ -192,13 +222,13 @@ impl Fleet {
         let Some(worker) = self.workers.get_mut(name) else { return };
         change(worker);
         for Slot { device, .. } in worker.slots.values() {
-            if let Some(pool) = self.pools.get_mut(&Make::of(device)) {
+            if let Some(pool) = self.pools.get_mut(&Make::of(device, &worker.added_settings)) {
                 pool.workers.remove(name);
                 pool.free.remove(&(name.to_owned(), device.name.clone()));
             }
         }
         for slot in worker.slots.values().filter(|slot| worker.offers(&slot.device)) {
-            let pool = self.pools.entry(Make::of(&slot.device)).or_default();
+            let pool = self.pools.entry(Make::of(&slot.device, &worker.added_settings)).or_default();
             *pool.workers.entry(name.to_owned()).or_default() += 1;
             if slot.running.is_none() {
                 pool.free.insert((name.to_owned(), slot.device.name.clone()));

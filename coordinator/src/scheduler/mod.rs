@@ -34,6 +34,7 @@ use sedcoord_proto::{
 };
 
 pub use allowance::Budget;
+pub use fleet::Capabilities;
 use fleet::Fleet;
 pub use live::Live;
 pub use placement::Waiting;
@@ -64,7 +65,14 @@ pub enum Event {
     Erased(Vec<TaskId>),
     /// A worker has connected, and `held` has the latest report of each of its ranks. Other workers' ranks reach
     /// its own at `address`.
-    Joined { worker: String, address: IpAddr, devices: Vec<Device>, held: Vec<Report>, leaving: bool },
+    Joined {
+        worker: String,
+        address: IpAddr,
+        devices: Vec<Device>,
+        held: Vec<Report>,
+        leaving: bool,
+        capabilities: Capabilities,
+    },
     /// A worker is shutting down, and takes no more tasks.
     Leaving(String),
     /// A worker's devices that these faults affect take no tasks, and its others do.
@@ -190,9 +198,16 @@ impl Scheduler {
             }
             Event::Revived { id, submission } => self.revive(id, submission, effects),
             Event::Erased(ids) => ids.into_iter().for_each(|id| self.erase(id, now)),
-            Event::Joined { worker, address, devices, held, leaving } => {
+            Event::Joined { worker, address, devices, held, leaving, capabilities } => {
                 let expected = self.part_from(&worker);
-                self.fleet.join(&worker, address, devices, leaving, self.drained.contains(&worker));
+                self.fleet.join(
+                    &worker,
+                    address,
+                    devices,
+                    capabilities,
+                    leaving,
+                    self.drained.contains(&worker),
+                );
                 self.adopt(&worker, expected, held, now, effects);
             }
             Event::Leaving(worker) => self.fleet.set_leaving(&worker),

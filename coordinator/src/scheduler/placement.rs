@@ -110,6 +110,11 @@ impl Scheduler {
 
     fn reason(&self, lane: &Lane) -> String {
         let demand = self.demand(lane);
+        if let Some(setting) = self.fleet.unreadable_setting(&demand) {
+            return format!(
+                "it uses `{setting}`, which the workers' release does not have; upgrade one of them"
+            );
+        }
         if self.fleet.devices_for(demand.needs) == 0
             && let Some(fault) = self.fleet.first_fault()
         {

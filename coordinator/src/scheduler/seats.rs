@@ -145,7 +145,26 @@ impl Fleet {
         if single.is_empty() { spanning } else { single }
     }
 
+    /// A setting of the task's that the workers whose devices would do cannot read, if none of them can run it.
+    pub fn unreadable_setting<'a>(&self, demand: &Demand<'a>) -> Option<&'a str> {
+        let (make, _) =
+            self.with_fitting_devices(demand).next().filter(|_| self.fitting(demand).next().is_none())?;
+        demand
+            .needs
+            .added_settings
+            .iter()
+            .find(|name| !make.added_settings.contains(*name))
+            .map(String::as_str)
+    }
+
     fn fitting<'a>(&'a self, demand: &Demand) -> impl Iterator<Item = &'a Pool> {
+        let pools = self.with_fitting_devices(demand);
+        pools
+            .filter(|(make, _)| demand.needs.added_settings.is_subset(&make.added_settings))
+            .map(|(_, pool)| pool)
+    }
+
+    fn with_fitting_devices<'a>(&'a self, demand: &Demand) -> impl Iterator<Item = (&'a Make, &'a Pool)> {
         let Needs { host_only, requires, .. } = demand.needs;
         let is_named = demand.model.is_some() || requires.model.is_some();
         let fits = move |make: &Make| {
@@ -159,6 +178,6 @@ impl Fleet {
                 && demand.model.is_none_or(|model| model == make.model)
                 && requires.admits(&make.model, make.memory_gb)
         };
-        self.pools.iter().filter(move |(make, _)| fits(make)).map(|(_, pool)| pool)
+        self.pools.iter().filter(move |(make, _)| fits(make))
     }
 }

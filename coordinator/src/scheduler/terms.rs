@@ -1,5 +1,7 @@
 //! What the planner tells the scheduler about a task.
 
+use std::collections::BTreeSet;
+
 use sedcoord_proto::TaskSpec;
 use sedcoord_sweep::Requires;
 
@@ -37,6 +39,8 @@ pub struct Needs {
     pub devices: u32,
     /// What each device must be.
     pub requires: Requires,
+    /// The keys and choices in its settings that not every release can read.
+    pub added_settings: BTreeSet<String>,
 }
 
 impl Needs {

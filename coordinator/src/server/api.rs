@@ -7,8 +7,8 @@ use sedcoord_proto::coordinator_server::Coordinator;
 use sedcoord_proto::worker_message::Kind;
 use sedcoord_proto::{
     Artifact, Caller, ChangeRequest, Changed, Chunk, Command, DrainRequest, Drained, Estimates, JobFiles,
-    JobId, NUMERICS_VERSION, ResultLinesRequest, ResultsRequest, StatusReply, StatusRequest, SubmitRequest,
-    SweepName, SweepStatus, UploadPart, Uploaded, WorkerMessage,
+    JobId, ResultLinesRequest, ResultsRequest, StatusReply, StatusRequest, SubmitRequest, SweepName,
+    SweepStatus, UploadPart, Uploaded, WorkerMessage,
 };
 use sedcoord_sweep::Sweep;
 use tokio::sync::mpsc;
@@ -20,7 +20,7 @@ use tonic::{Code, Request, Response, Status, Streaming};
 use super::engine::{Core, Engine};
 use super::file_check::lost_files;
 use super::score_writer::ScoreWriter;
-use super::session::attend;
+use super::session::{attend, numerics_mismatch};
 use super::{chunks, transfer};
 use crate::artifacts::Artifacts;
 use crate::cluster::{Cluster, Refusal};
@@ -189,11 +189,9 @@ impl Coordinator for Api {
         let Some(Kind::Hello(hello)) = messages.message().await?.and_then(|message| message.kind) else {
             return Err(Status::invalid_argument("a worker must begin with its name and devices"));
         };
-        if hello.numerics_version != NUMERICS_VERSION {
-            return Err(Status::failed_precondition(format!(
-                "its numerics version is {} and the coordinator's is {NUMERICS_VERSION}; run the same release on both",
-                hello.numerics_version
-            )));
+        // A worker that holds ranks from before an upgrade may finish them, since refusing it would end them.
+        if let Some(mismatch) = numerics_mismatch(hello.numerics_version).filter(|_| hello.held.is_empty()) {
+            return Err(Status::failed_precondition(mismatch));
         }
         let address = hello.address.parse().map_err(|_| {
             Status::invalid_argument("it gave no IP address for its ranks; run the same release on both")

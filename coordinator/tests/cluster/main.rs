@@ -120,6 +120,7 @@ fn all_trials() -> Vec<Trial> {
         mishaps::a_lost_model_is_trained_and_tested_again,
         mishaps::a_cancelled_sweep_is_deleted_while_its_task_has_yet_to_stop,
         mishaps::a_seed_that_finished_during_a_failover_is_not_left_pruned,
+        mishaps::a_worker_of_another_release_finishes_its_task_and_gets_no_other,
         results::estimates_at_different_powers_are_not_averaged,
         results::the_meters_uncertainty_is_in_every_table_and_decides_the_front,
         results::scores_by_class_stay_out_of_the_store_and_go_with_their_last_sweep,

@@ -205,3 +205,28 @@ pub async fn a_seed_that_finished_during_a_failover_is_not_left_pruned() {
         wait_for(|| Some(status(&site, &server, "s")["jobs"].take()).filter(|jobs| jobs["succeeded"] == 1));
     assert_eq!([&jobs["pruned"], &jobs["running"]], [0, 1]);
 }
+
+#[tokio::main]
+pub async fn a_worker_of_another_release_finishes_its_task_and_gets_no_other() {
+    let site = Site::new("seeds = [1, 2]");
+    let server = site.serve("127.0.0.1:0");
+    let mut worker = Puppet::join(&server, "old", Vec::new()).await;
+    expect(0, site.ask(&server, "submit s.toml"));
+    worker.answer(1, |_, _| {}).await;
+    let run = worker.next_task().await;
+    drop(server);
+
+    let server = site.serve("127.0.0.1:0");
+    let idle = Puppet::join_with_numerics(&server, "idle", Vec::new(), 1).await;
+    assert!(idle.is_err_and(|refusal| refusal.message().contains("numerics version is 1")));
+    let mut worker = Puppet::join_with_numerics(&server, "old", vec![running(&run)], 1).await.unwrap();
+    worker.send(finished(&run, usual_answer(&run)));
+    worker.wait_until_heard().await;
+    let waiting = status(&site, &server, "s");
+    assert!(waiting["running"][0].is_null(), "{waiting}");
+    assert!(waiting["waiting"][0]["reason"].as_str().unwrap().contains("run the same release"), "{waiting}");
+
+    let labels = Puppet::join(&server, "new", Vec::new()).await.answer(4, |_, _| {}).await;
+    assert!(!labels.contains(&run.label), "{labels:?}");
+    expect(0, site.ask(&server, "status s --watch"));
+}

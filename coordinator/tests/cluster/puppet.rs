@@ -20,6 +20,15 @@ pub struct Puppet {
 
 impl Puppet {
     pub async fn join(server: &Server, name: &str, held: Vec<Report>) -> Self {
+        Self::join_with_numerics(server, name, held, NUMERICS_VERSION).await.unwrap()
+    }
+
+    pub async fn join_with_numerics(
+        server: &Server,
+        name: &str,
+        held: Vec<Report>,
+        numerics_version: u32,
+    ) -> Result<Self, tonic::Status> {
         let device = |name: &str, kind: device::Kind| Device {
             name: name.into(),
             kind: kind.into(),
@@ -29,7 +38,7 @@ impl Puppet {
         let hello = Hello {
             worker: name.into(),
             devices: vec![device("cpu:0", device::Kind::Cpu), device("host", device::Kind::Host)],
-            numerics_version: NUMERICS_VERSION,
+            numerics_version,
             address: "127.0.0.1".into(),
             held,
             ..Hello::default()
@@ -37,7 +46,7 @@ impl Puppet {
         let (messages, outbox) = mpsc::unbounded_channel();
         messages.send(WorkerMessage { kind: Some(Message::Hello(hello)) }).unwrap();
         let call = connect(server, TOKEN).await.work(UnboundedReceiverStream::new(outbox)).await;
-        Self { messages, commands: call.unwrap().into_inner() }
+        Ok(Self { messages, commands: call?.into_inner() })
     }
 
     pub async fn next_task(&mut self) -> Start {

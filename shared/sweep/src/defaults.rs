@@ -25,6 +25,11 @@ pub(crate) enum Defaults {
 impl Defaults {
     pub const LATEST: Self = Self::V2;
 
+    /// The keys whose defaults are not those of `earlier`.
+    pub fn changed_since(self, earlier: Self) -> &'static [&'static str] {
+        if self == earlier { &[] } else { &["train.warmup_epochs", "data.split_by"] }
+    }
+
     /// Completes the `settings` that were read from `table`.
     pub fn apply(self, table: &DeTable, Settings { data, features, train, .. }: &mut Settings) {
         let lacks = |key| find(table, key).is_none();

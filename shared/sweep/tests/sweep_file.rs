@@ -332,6 +332,8 @@ fn a_sweep_keeps_its_defaults_for_as_long_as_it_keeps_a_trial() {
     assert_eq!(warm_ups("train.epochs = 8\nseeds = [1, 2]\ndata.tests.new.audio = 'new'"), [50]);
     assert_eq!(warm_ups("train.epochs = 8\nspace.'model.dropout' = [0.1, 0.5]"), [50, 50]);
     assert_eq!(warm_ups("train.epochs = 8\nspace.'model.dropout' = [0.1, 0.2]"), [2, 2]);
+    let changed = |rest| parse(rest).unwrap().succeeding(Some(&first)).changed_defaults(&first).len();
+    assert_eq!(["train.epochs = 8", "train.epochs = 9"].map(changed), [0, 2]);
     assert_eq!(warm_ups("train.epochs = 8\ndata.classes = ['Dog']"), [2]);
     assert_eq!(warm_ups("train = { epochs = 8, warmup_epochs = 3 }"), [3]);
 }

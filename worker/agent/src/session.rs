@@ -102,6 +102,7 @@ impl Session<'_> {
             worker: self.host.name.clone(),
             devices: self.host.slots.iter().map(|slot| slot.device.clone()).collect(),
             numerics_version: NUMERICS_VERSION,
+            added_settings: sedcoord_sweep::known_additions().into_iter().collect(),
             address: address.to_string(),
             ..Hello::default()
         };

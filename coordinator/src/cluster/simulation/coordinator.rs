@@ -63,7 +63,7 @@ impl World {
                     self.connections[earlier].broken = true;
                 }
                 let (address, devices) = (Ipv4Addr::LOCALHOST.into(), worker::devices(machine));
-                Event::Joined { worker, address, devices, held, leaving }
+                Event::Joined { worker, address, devices, held, leaving, capabilities: Default::default() }
             }
             _ if links.get(&worker) != Some(&index) => return,
             Message::Report(report) => Event::Reported { worker, report },

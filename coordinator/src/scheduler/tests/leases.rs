@@ -19,7 +19,14 @@ impl Story {
             "H100",
         )];
         let address = Ipv4Addr::LOCALHOST.into();
-        self.tell(Event::Joined { worker: worker.into(), address, devices, held, leaving: false })
+        self.tell(Event::Joined {
+            worker: worker.into(),
+            address,
+            devices,
+            held,
+            leaving: false,
+            capabilities: Default::default(),
+        })
     }
 
     /// `t` and `next` are wanted of the new scheduler.

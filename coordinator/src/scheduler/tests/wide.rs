@@ -17,6 +17,7 @@ fn at(worker: &str, address: &str, devices: Vec<Device>) -> Event {
         devices,
         held: Vec::new(),
         leaving: false,
+        capabilities: Default::default(),
     }
 }
 

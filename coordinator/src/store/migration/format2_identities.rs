@@ -148,7 +148,8 @@ mod tests {
         ];
         let digests = files.map(|text| {
             let settings = sweep("/lab", "a", text).trials()[0].settings.clone();
-            let Reads { inspect, train, evaluate, meter } = Reads::of(&settings.to_portable_json()).unwrap();
+            let Reads { inspect, train, evaluate, meter } =
+                Reads::of(&settings.to_compatible_json()).unwrap();
             digest(&[&inspect, &train, &evaluate, &meter])
         });
         assert_eq!(

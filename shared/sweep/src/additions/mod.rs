@@ -13,19 +13,19 @@ use serde_json::{Map, Value as Json, json};
 use crate::Settings;
 use crate::schema::{alternatives, entries};
 
-/// One name on each line, as [`Word::name`] spells them. This list never changes.
+/// One name on each line, as [`KeyOrChoice::name`] spells them. This list never changes.
 const FIRST_RELEASE: &str = include_str!("first_release.txt");
 /// Stands for the keys that the user chooses, such as the names of test sets.
 const ANY_KEY: &str = "*";
 
 /// A table comes before its own keys.
-static ADDITIONS: LazyLock<Vec<Word>> = LazyLock::new(|| {
+static ADDITIONS: LazyLock<Vec<KeyOrChoice>> = LazyLock::new(|| {
     let known = BTreeSet::from_iter(FIRST_RELEASE.lines());
-    vocabulary().into_iter().filter(|word| !known.contains(word.name().as_str())).collect()
+    all_keys_and_choices().into_iter().filter(|entry| !known.contains(entry.name().as_str())).collect()
 });
 
 /// A key of the settings, or one of the choices that a key allows.
-struct Word {
+struct KeyOrChoice {
     path: Vec<String>,
     kind: Kind,
 }
@@ -35,7 +35,7 @@ enum Kind {
     Choice(String),
 }
 
-impl Word {
+impl KeyOrChoice {
     fn name(&self) -> String {
         match &self.kind {
             Kind::Key { .. } => self.path.join("."),
@@ -52,30 +52,33 @@ impl Word {
     }
 }
 
-fn vocabulary() -> Vec<Word> {
+fn all_keys_and_choices() -> Vec<KeyOrChoice> {
     let generator =
         SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator();
-    let mut words = Vec::new();
-    collect(&generator.into_root_schema_for::<Settings>().to_value(), &[], &mut words);
-    words
+    let mut found = Vec::new();
+    collect(&generator.into_root_schema_for::<Settings>().to_value(), &[], &mut found);
+    found
 }
 
-fn collect(schema: &Json, path: &[String], words: &mut Vec<Word>) {
+fn collect(schema: &Json, path: &[String], found: &mut Vec<KeyOrChoice>) {
     let below = |key: &str| [path, &[key.to_owned()]].concat();
     for form in alternatives(schema) {
         let choices = form["enum"].as_array().into_iter().flatten().chain([&form["const"]]);
         for choice in choices.filter_map(Json::as_str) {
-            words.push(Word { path: path.to_vec(), kind: Kind::Choice(choice.into()) });
+            found.push(KeyOrChoice { path: path.to_vec(), kind: Kind::Choice(choice.into()) });
         }
         for (key, setting) in entries(&form["properties"]) {
-            words.push(Word { path: below(key), kind: Kind::Key { default: setting["default"].clone() } });
-            collect(setting, &below(key), words);
+            found.push(KeyOrChoice {
+                path: below(key),
+                kind: Kind::Key { default: setting["default"].clone() },
+            });
+            collect(setting, &below(key), found);
         }
         if form["additionalProperties"].is_object() {
-            collect(&form["additionalProperties"], &below(ANY_KEY), words);
+            collect(&form["additionalProperties"], &below(ANY_KEY), found);
         }
         if form["items"].is_object() {
-            collect(&form["items"], path, words);
+            collect(&form["items"], path, found);
         }
     }
 }
@@ -101,11 +104,11 @@ fn for_each_entry(value: &mut Json, path: &[String], visit: &mut impl FnMut(&mut
 /// the names of the additions that remain.
 pub(crate) fn omit_unused(settings: &mut Json) -> BTreeSet<String> {
     let mut used = BTreeSet::new();
-    for word in ADDITIONS.iter() {
-        for_each_entry(settings, &word.path, &mut |table, key| {
-            if word.is_used_by(&table[key]) {
-                used.insert(word.name());
-            } else if matches!(word.kind, Kind::Key { .. }) {
+    for entry in ADDITIONS.iter() {
+        for_each_entry(settings, &entry.path, &mut |table, key| {
+            if entry.is_used_by(&table[key]) {
+                used.insert(entry.name());
+            } else if matches!(entry.kind, Kind::Key { .. }) {
                 table.shift_remove(key);
             }
         });
@@ -115,12 +118,12 @@ pub(crate) fn omit_unused(settings: &mut Json) -> BTreeSet<String> {
 
 /// The names of all the keys and choices that this release has and the first did not.
 pub fn known_additions() -> BTreeSet<String> {
-    ADDITIONS.iter().map(Word::name).collect()
+    ADDITIONS.iter().map(KeyOrChoice::name).collect()
 }
 
 impl Settings {
     /// The settings in a form that any release can read if it knows their [`Settings::additions`].
-    pub fn to_portable_json(&self) -> Json {
+    pub fn to_compatible_json(&self) -> Json {
         let mut settings = json!(self);
         omit_unused(&mut settings);
         settings
@@ -129,7 +132,7 @@ impl Settings {
     /// The settings as a model file holds them. Models get passed around, and the paths of someone's data are nobody
     /// else's business. The one path that stays is the extractor's, without which the model cannot be used.
     pub fn for_model_file(&self) -> Json {
-        Self { data: self.data.without_paths(), start: None, ..self.clone() }.to_portable_json()
+        Self { data: self.data.without_paths(), start: None, ..self.clone() }.to_compatible_json()
     }
 
     /// Those of the [`known_additions`] that these settings use.
@@ -145,7 +148,7 @@ mod tests {
 
     #[test]
     fn every_key_and_choice_of_the_first_release_is_still_read() {
-        let known = BTreeSet::from_iter(vocabulary().iter().map(Word::name));
+        let known = BTreeSet::from_iter(all_keys_and_choices().iter().map(KeyOrChoice::name));
         let lost = Vec::from_iter(FIRST_RELEASE.lines().filter(|name| !known.contains(*name)));
         assert!(lost.is_empty(), "{lost:?}");
     }
@@ -156,12 +159,12 @@ mod tests {
         settings.data.strong = Some(vec![Source::default()]);
         settings.data.tests.insert("coast".into(), Source::default());
         assert_eq!(settings.additions(), BTreeSet::new());
-        assert!(settings.to_portable_json()["data"].get("split_by").is_none());
-        assert_eq!(serde_json::from_value::<Settings>(settings.to_portable_json()).unwrap(), settings);
+        assert!(settings.to_compatible_json()["data"].get("split_by").is_none());
+        assert_eq!(serde_json::from_value::<Settings>(settings.to_compatible_json()).unwrap(), settings);
 
         settings.data.split_by = SplitBy::Classes;
         assert_eq!(Vec::from_iter(settings.additions()), ["data.split_by", "data.split_by=classes"]);
         assert!(settings.additions().is_subset(&known_additions()));
-        assert_eq!(serde_json::from_value::<Settings>(settings.to_portable_json()).unwrap(), settings);
+        assert_eq!(serde_json::from_value::<Settings>(settings.to_compatible_json()).unwrap(), settings);
     }
 }

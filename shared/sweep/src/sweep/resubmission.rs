@@ -25,6 +25,11 @@ impl Sweep {
         sweep
     }
 
+    /// The keys whose defaults are not those that `earlier` had.
+    pub fn changed_defaults(&self, earlier: &Sweep) -> &'static [&'static str] {
+        self.defaults.changed_since(earlier.defaults)
+    }
+
     pub(super) fn read_again(&self, defaults: Defaults) -> Option<Sweep> {
         let (text, folders) = self.source.as_ref()?;
         read_in(text, folders.clone(), defaults).ok()

@@ -99,7 +99,14 @@ impl Site {
             });
             let (held, address) = (held.collect(), std::net::Ipv4Addr::LOCALHOST.into());
             let devices = vec![device("d", Cuda, "H100"), device("host", Host, "CPU")];
-            self.lab.handle(Event::Joined { worker, address, devices, held, leaving: false });
+            self.lab.handle(Event::Joined {
+                worker,
+                address,
+                devices,
+                held,
+                leaving: false,
+                capabilities: Default::default(),
+            });
         }
     }
 
