@@ -57,3 +57,21 @@ fn a_task_takes_the_smallest_device_that_it_fits_and_one_that_fits_none_says_so(
     assert_eq!(ask("slow", Some(DeviceKind::Cpu), None, None), "slow#1 on cpu");
     assert_eq!(story.reason(), "it requires a GPU with 100 GB or more, which no worker offers");
 }
+
+#[test]
+fn what_is_left_of_a_budget_is_shared_among_the_running_ranks_until_the_budget_is_lifted() {
+    let mut story = Story::default();
+    let budgeted = Terms { budget: Budget { millijoules: Some(100_000), millis: None }, ..terms("a") };
+    for (worker, task, joules) in [("w", "t", 100.0), ("v", "u", 50.0)] {
+        story.join(worker, Cuda, "H100");
+        story.tell(wanted_on(task, budgeted.clone()));
+        assert_eq!(story.last_start.allowance.unwrap().joules, Some(joules));
+    }
+    assert_eq!(story.report("w", ("t", 1), 20.0, None), ["w may use Some(60.0)"]);
+    assert_eq!(story.report("v", ("u", 1), 10.0, None), ["v may use Some(45.0)"]);
+
+    story.tell(wanted("a", "t"));
+    let id = Some(RankId { task: "t".into(), attempt: 1, ..RankId::default() });
+    let report = Report { id, has_allowance: true, ..Report::default() };
+    assert_eq!(story.tell(Event::Reported { worker: "w".into(), report }), ["w may use None"]);
+}
