@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sedcoord_proto::{NetworkScores, OverallScores};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::energy::PSDS_KEYS;
 use super::{Inference, Networks, overall};
@@ -52,11 +52,20 @@ impl Spread {
 pub enum Spreads {
     /// One score.
     Score(Spread),
-    /// The object itself, or one inside it such as `tuned`.
-    Group(BTreeMap<String, Spreads>),
+    /// The object itself, or one inside it such as `tuned`. A list takes less than half the memory of a map, and a
+    /// sweep can have tens of thousands of these.
+    Group(#[serde(serialize_with = "as_map", deserialize_with = "from_map")] Vec<(String, Spreads)>),
     /// No seed has it.
     #[default]
     Unknown,
+}
+
+fn as_map<S: Serializer>(entries: &[(String, Spreads)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(entries.iter().map(|(key, value)| (key, value)))
+}
+
+fn from_map<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(String, Spreads)>, D::Error> {
+    Ok(Vec::from_iter(BTreeMap::deserialize(deserializer)?))
 }
 
 impl Spreads {
@@ -76,18 +85,25 @@ impl Spreads {
     }
 
     fn get(&self, key: &str) -> Option<&Self> {
-        if let Self::Group(entries) = self { entries.get(key) } else { None }
+        let Self::Group(entries) = self else { return None };
+        entries.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
     fn insert(&mut self, dotted_name: &str, spread: Option<Spread>) {
+        *dotted_name.split('.').fold(self, Self::entry) = spread.map_or(Self::Unknown, Self::Score);
+    }
+
+    /// The group's entry called `key`, which is added if need be.
+    fn entry(&mut self, key: &str) -> &mut Self {
         if !self.is_scored() {
-            *self = Self::Group(BTreeMap::new());
+            *self = Self::Group(Vec::new());
         }
         let Self::Group(entries) = self else { unreachable!("it was just made a group") };
-        match dotted_name.split_once('.') {
-            Some((group, rest)) => entries.entry(group.into()).or_default().insert(rest, spread),
-            None => drop(entries.insert(dotted_name.into(), spread.map_or(Self::Unknown, Self::Score))),
+        let place = entries.iter().position(|(name, _)| name == key).unwrap_or(entries.len());
+        if place == entries.len() {
+            entries.push((key.into(), Self::Unknown));
         }
+        &mut entries[place].1
     }
 }
 

@@ -72,8 +72,8 @@ pub struct AboutJobs {
     pub index: u32,
     /// Every setting.
     pub settings: Settings,
-    /// The test sets, without scores.
-    pub tests: BTreeMap<String, TestResults>,
+    /// The test sets, without scores. They are boxed since a map makes room for eleven at once.
+    pub tests: BTreeMap<String, Box<TestResults>>,
     /// What stands out among them.
     pub notes: JobNotes,
 }
@@ -117,8 +117,8 @@ impl TrialSummary {
         let missing = sets().map(|(name, set)| (name.clone(), set.missing_clips));
         let tests =
             tests.into_iter().map(|(set, samples)| (set.clone(), samples.spreads(inference.as_ref())));
-        let unscored =
-            sets().map(|(name, set)| (name.clone(), TestResults::unscored(set, inference.as_ref())));
+        let unscored = sets()
+            .map(|(name, set)| (name.clone(), Box::new(TestResults::unscored(set, inference.as_ref()))));
         Self {
             rank,
             variant: trial.variant.clone(),
