@@ -171,6 +171,8 @@ impl Windower {
             match start {
                 Some(start) if self.has_ended || (is_settled && is_decoded(start)) => break start,
                 None if self.has_ended => return Ok(None),
+                // The file is longer than was planned, and the rest is decoded only to check it.
+                None if self.planned.is_some() => self.has_ended = self.decoder.next_block()?.is_none(),
                 _ => self.decode_block()?,
             }
         };

@@ -205,6 +205,7 @@ fn a_wav_with_wrong_sizes_is_read_to_the_end_of_its_audio_and_no_further() {
         assert!(decode(&with(size + 36, size, &trailer)).unwrap() == scaled(&samples), "{:?}", &trailer[..8]);
     }
     assert!(matches!(decode(&with(size + 82, size + 46, &[])).unwrap_err().cause, Cause::Truncated(9000)));
+    assert!(refusal(&with(0, 0x7fff_8000, &[])).contains("truncated"), "a copy of a part of 2 GiB");
     let empty = [wav(&format(1, 1, 16), &[]), chunk(b"LIST", 4, b"INFO")].concat();
     assert!(matches!(decode(&empty).unwrap_err().cause, Cause::Empty));
 }
@@ -235,7 +236,9 @@ fn every_frame_of_an_mp3_is_decoded_whatever_its_header_says() {
         (PIPED_FRAMES - 4 * 576..PIPED_FRAMES).contains(&decode(&bytes[700..]).unwrap().len()),
         "it starts within a frame"
     );
-    assert!(refusal(&[&bytes[..2000], &[0; 20_000], &bytes[2000..]].concat()).contains("damaged"));
+    assert!(refusal(&[&bytes[..2000], &[0; 4096], &bytes[2000..]].concat()).contains("damaged"));
+    assert!(refusal(&[&bytes[..4000], &[0; 100_000]].concat()).contains("truncated"));
+    assert_eq!(decode(&[&tone[..], &[0; 100_000]].concat()).unwrap().len(), 4000);
 }
 
 #[test]

@@ -1,15 +1,20 @@
 //! The audio files in a folder.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::path::Path;
 
-use sedcoord_audio::looks_like_audio;
+use sedcoord_audio::{Cause, Decoder, looks_like_audio, probe};
 use sedcoord_tables::{self as tables, AUDIO_EXTENSIONS, Recordings, clip_id, files_below, files_where};
 
 use crate::Result;
 
-/// The formats that people convert to. A file in another, beside one of these with its name, is that one's original.
+/// The formats that people convert to. A file in another may be the original of one of these.
 const CONVERTED_EXTENSIONS: [&str; 6] = ["wav", "wave", "flac", "ogg", "oga", "mp3"];
+
+const VIDEO_EXTENSIONS: [&str; 5] = ["mp4", "mov", "mkv", "webm", "3gp"];
+
+/// A conversion may keep an encoder's delay and padding, and so be this much longer.
+const CONVERSION_TOLERANCE_SECONDS: f64 = 0.5;
 
 /// Audio that no signature gives away.
 const HEADERLESS_EXTENSIONS: [&str; 5] = ["raw", "pcm", "gsm", "vox", "sud"];
@@ -22,11 +27,34 @@ fn has_ending(path: &Path, endings: &[&str]) -> bool {
     path.extension().is_some_and(|ending| endings.iter().any(|known| ending.eq_ignore_ascii_case(known)))
 }
 
+/// Audacity 2 keeps a project's sound in hundreds of pieces, such as `owl_data/e00/d00/e0000a1b.au`.
+fn is_audacity_block(name: &str) -> bool {
+    let parts = Vec::from_iter(name.rsplit('/').take(4));
+    matches!(parts[..], [file, inner, outer, project]
+        if file.ends_with(".au") && inner.starts_with('d') && outer.starts_with('e') && project.ends_with("_data"))
+}
+
+fn is_silent_video(path: &Path) -> bool {
+    has_ending(path, &VIDEO_EXTENSIONS)
+        && Decoder::open(path).is_err_and(|error| matches!(error.cause, Cause::NoAudioTrack))
+}
+
+/// Whether `converted`, which has the same name, may have been made from `original`. Recorders at different sites repeat
+/// their names, so in another folder it must have the same length too, if that can be read.
+fn is_conversion(original: &Path, converted: &Path) -> bool {
+    original.parent() == converted.parent()
+        || probe(original).ok().zip(probe(converted).ok()).is_none_or(|(original, converted)| {
+            (original.seconds() - converted.seconds()).abs() <= CONVERSION_TOLERANCE_SECONDS
+        })
+}
+
 /// The files with an audio ending.
+#[derive(Default)]
 struct Listing {
     recordings: Vec<String>,
-    /// Taking these too would count their recordings twice.
+    /// Taking these too would count their recordings twice, and could train on a held-out one.
     originals: Vec<String>,
+    silent_videos: Vec<String>,
 }
 
 impl Listing {
@@ -34,13 +62,28 @@ impl Listing {
         let files = files_below(folder, &AUDIO_EXTENSIONS)?;
         let is_converted = |name: &str| has_ending(name.as_ref(), &CONVERTED_EXTENSIONS);
         if files.iter().all(|name| is_converted(name)) {
-            return Ok(Self { recordings: files, originals: Vec::new() });
+            return Ok(Self { recordings: files, ..Self::default() });
         }
-        let converted: HashSet<String> =
-            files.iter().filter(|name| is_converted(name)).map(|name| clip_id(name).into_owned()).collect();
-        let (recordings, originals) =
-            files.into_iter().partition(|name| is_converted(name) || !converted.contains(&*clip_id(name)));
-        Ok(Self { recordings, originals })
+        let mut converted = HashMap::<String, Vec<&String>>::new();
+        for name in files.iter().filter(|name| is_converted(name)) {
+            converted.entry(loose_id(base(name))).or_default().push(name);
+        }
+        let mut listing = Self::default();
+        for name in files.iter().filter(|name| !is_audacity_block(name)) {
+            let path = folder.join(name);
+            let mut namesakes = converted.get(&loose_id(base(name))).into_iter().flatten();
+            let kind = if is_converted(name) {
+                &mut listing.recordings
+            } else if is_silent_video(&path) {
+                &mut listing.silent_videos
+            } else if namesakes.any(|other| is_conversion(&path, &folder.join(other))) {
+                &mut listing.originals
+            } else {
+                &mut listing.recordings
+            };
+            kind.push(name.clone());
+        }
+        Ok(listing)
     }
 }
 
@@ -62,9 +105,12 @@ pub fn passed_over(folder: &Path, is_used: impl Fn(&Path) -> bool) -> Vec<String
         let is_unknown = !has_ending(path, &AUDIO_EXTENSIONS) && !has_ending(path, &OTHER_EXTENSIONS);
         has_ending(path, &HEADERLESS_EXTENSIONS) || (is_unknown && looks_like_audio(path))
     };
+    // The caller has listed the folder, and so has reported any failure to.
+    let Listing { originals, silent_videos, .. } = Listing::of(folder).unwrap_or_default();
     let kinds = [
+        (Ok(silent_videos), "since they are videos without sound"),
         (
-            Listing::of(folder).map(|listing| listing.originals),
+            Ok(originals),
             "since a WAV, FLAC, Ogg or MP3 file has the same name; rename any that is another recording",
         ),
         (

@@ -35,7 +35,7 @@ impl Container {
             // A track in a codec that the reader does not know has no type.
             return Err(match reader.tracks().iter().any(|track| track.codec_params.is_none()) {
                 true => Cause::Unsupported(format!("{kind} with an uncommon codec, such as AMR")),
-                false => Cause::NotAudio("a video without sound"),
+                false => Cause::NoAudioTrack,
             });
         };
         let (track, mut parameters) = (track.clone(), parameters.clone());

@@ -26,6 +26,9 @@ pub enum Cause {
     /// It is something else, such as a web page that was saved in place of a download.
     #[error("cannot be decoded: it is {0}")]
     NotAudio(&'static str),
+    /// It has no audio track.
+    #[error("cannot be decoded: it is a video without sound")]
+    NoAudioTrack,
     /// Nothing in it is recognised.
     #[error("cannot be decoded: it is in no audio format that sedcoord knows")]
     Unrecognised,

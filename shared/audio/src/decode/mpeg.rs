@@ -21,8 +21,11 @@ use super::{Cause, aac, tags};
 /// Other bytes look like a header now and then, but not this many times in a row at the right distances.
 const FRAMES_TO_TRUST: usize = 4;
 
-/// More unknown bytes than this between two frames are lost audio, and not the remains of a tag or of one frame.
-const MAX_GAP_BYTES: u64 = 8192;
+/// More unknown bytes between two frames than this many frames hold are lost audio, and not the remains of a cut.
+const MAX_GAP_FRAMES: u64 = 2;
+
+/// More unknown bytes than this after the last frame are missing audio, and not padding or an unknown tag.
+const MAX_TRAILING_BYTES: u64 = 1 << 16;
 
 struct Frame {
     offset: u64,
@@ -38,6 +41,8 @@ struct Frames {
     /// The frame that ends at `offset`.
     previous: Option<Header>,
     ends_within_frame: bool,
+    /// Unknown bytes after the last frame, once the end has been reached.
+    trailing_bytes: u64,
 }
 
 /// Where the first frame starts, if that is before `limit`.
@@ -67,7 +72,7 @@ fn trusted_header(source: &mut Source, offset: u64) -> io::Result<Option<Header>
 
 impl Frames {
     fn new(source: Source) -> Self {
-        Self { source, offset: 0, previous: None, ends_within_frame: false }
+        Self { source, offset: 0, previous: None, ends_within_frame: false, trailing_bytes: 0 }
     }
 
     fn next(&mut self) -> io::Result<Option<Frame>> {
@@ -98,6 +103,7 @@ impl Frames {
                 }
             }
         }
+        self.trailing_bytes = gap;
         Ok(None)
     }
 
@@ -141,7 +147,7 @@ pub(super) fn open(source: Source) -> Result<Stream, Cause> {
         match walk.summary(&frame)? {
             Some(_) if section.is_short() => break,
             Some(summary) => section = Section { summary, frames: 0, bytes: 0 },
-            None if frames > 0 && frame.gap > MAX_GAP_BYTES => {
+            None if frames > 0 && frame.gap > MAX_GAP_FRAMES * frame.header.frame_bytes => {
                 return Err(Cause::Truncated(frames * format.samples));
             }
             None => {
@@ -153,8 +159,10 @@ pub(super) fn open(source: Source) -> Result<Stream, Cause> {
         upcoming = walk.next()?;
     }
     let total = frames * format.samples;
+    // A download that reserved its space and then stopped is blank from there on.
+    let is_unfinished = walk.trailing_bytes > MAX_TRAILING_BYTES && section.frames != section.summary.frames;
     // An MP3 without a summary may end anywhere, since recorders and stream rippers stop within a frame.
-    if section.is_short() || (walk.ends_within_frame && format.codec == CODEC_ID_AAC) {
+    if section.is_short() || is_unfinished || (walk.ends_within_frame && format.codec == CODEC_ID_AAC) {
         return Err(Cause::Truncated(total.saturating_sub(opening_summary.delay)));
     }
 

@@ -41,17 +41,24 @@ fn every_audio_file_in_a_folder_is_used_or_named() {
     let lab = Lab::new();
     let m4a = include_bytes!("../../../audio/tests/files/tone.m4a");
     lab.record("field/converted.wav", 1.0);
-    for name in ["phone.M4A", "converted.m4a", "._phone.M4A", "REC001", "photo.heic"] {
+    lab.record("field/short.wav", 0.5);
+    lab.record("field/site/phone.wav", 2.0);
+    lab.write("field/camera.mp4", include_bytes!("../../../audio/tests/files/silent_video.mp4"));
+    lab.write("field/owl_data/e00/d00/e0000a1b.au", "dns.");
+    for name in ["phone.M4A", "converted.m4a", "originals/short.m4a", "._phone.M4A", "REC001", "photo.heic"] {
         lab.write(&format!("field/{name}"), m4a);
     }
     lab.write("field/memo.opus", include_bytes!("../../../audio/tests/files/tone.opus"));
     lab.write("field/notes.docx", "PK and some words");
     let sweep = "data.unlabeled = { audio = 'field' }";
     let manifest = lab.inspect(sweep).unwrap();
-    assert_eq!(names(&manifest.unlabeled), ["converted.wav", "memo.opus", "phone.M4A"]);
+    assert_eq!(
+        names(&manifest.unlabeled),
+        ["converted.wav", "memo.opus", "phone.M4A", "short.wav", "site/phone.wav"]
+    );
     let left_out = Vec::from_iter(manifest.warnings.iter().filter(|warning| warning.contains("left out")));
-    assert!(left_out.len() == 2 && left_out[0].ends_with(r#": "converted.m4a""#), "{left_out:?}");
-    assert!(left_out[1].ends_with(r#": "REC001""#), "{left_out:?}");
+    let named = Vec::from_iter(left_out.iter().filter_map(|warning| warning.rsplit(": ").next()));
+    assert_eq!(named, [r#""camera.mp4""#, r#""converted.m4a", "originals/short.m4a""#, r#""REC001""#]);
 
     lab.write("field/dictation.amr", "#!AMR\n");
     let error = lab.inspect(sweep).unwrap_err().to_string();

@@ -161,6 +161,8 @@ impl Syntax {
 /// A program that writes to a pipe cannot know the size, and states about the largest that the field holds.
 fn is_placeholder(size: u64) -> bool {
     const SOX_AIFF: u64 = 0x7f00_0000;
-    let is_near = |largest: u64| (largest - 0x1_0000..=largest).contains(&size);
-    [SOX_AIFF, 1 << 31, 1 << 32].into_iter().any(is_near) || size >= 1 << 62
+    const GSTREAMER: u64 = 0x7fff_0000;
+    // The range is narrow, since a recorder that splits its files at 2 or 4 GiB states true sizes a little below those.
+    let is_near = |largest: u64| (largest - 0x2000..=largest).contains(&size);
+    [SOX_AIFF, 1 << 31, 1 << 32].into_iter().any(is_near) || size == GSTREAMER || size >= 1 << 62
 }
