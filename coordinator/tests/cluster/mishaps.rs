@@ -226,7 +226,9 @@ pub async fn a_worker_of_another_release_finishes_its_task_and_gets_no_other() {
     assert!(waiting["running"][0].is_null(), "{waiting}");
     assert!(waiting["waiting"][0]["reason"].as_str().unwrap().contains("run the same release"), "{waiting}");
 
-    let labels = Puppet::join(&server, "new", Vec::new()).await.answer(4, |_, _| {}).await;
+    let mut upgraded = Puppet::join(&server, "new", Vec::new()).await;
+    let labels = upgraded.answer(4, |_, _| {}).await;
+    upgraded.wait_until_heard().await;
     assert!(!labels.contains(&run.label), "{labels:?}");
-    expect(0, site.ask(&server, "status s --watch"));
+    assert_eq!(status(&site, &server, "s")["state"], "succeeded");
 }
