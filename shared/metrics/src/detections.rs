@@ -24,17 +24,28 @@ impl Detections {
     /// Takes each clip's events, in the ground truth's order of clips. Events of one class that overlap or repeat
     /// are merged, and those of no length are dropped.
     pub fn new(class_count: usize, clips: impl IntoIterator<Item = Vec<Event>>) -> Result<Self> {
-        let classes = vec![ClassDetections::default(); class_count];
-        let mut all = Self { classes, clip_count: 0, repairs: Repairs::default() };
-        for mut events in clips {
-            tidy(&mut events, class_count, &mut all.repairs)?;
-            for event in events {
-                all.classes[event.class].spans.push(event.span());
-                all.classes[event.class].clips.push(all.clip_count);
-            }
-            all.clip_count += 1;
-        }
+        let mut all = Self::without_clips(class_count);
+        clips.into_iter().try_for_each(|mut events| all.add_clip(&mut events))?;
         Ok(all)
+    }
+
+    pub(crate) fn without_clips(class_count: usize) -> Self {
+        Self {
+            classes: vec![ClassDetections::default(); class_count],
+            clip_count: 0,
+            repairs: Repairs::default(),
+        }
+    }
+
+    /// Takes the next clip's `events`, and leaves the list empty for the one after.
+    pub(crate) fn add_clip(&mut self, events: &mut Vec<Event>) -> Result<()> {
+        tidy(events, self.classes.len(), &mut self.repairs)?;
+        for event in events.drain(..) {
+            self.classes[event.class].spans.push(event.span());
+            self.classes[event.class].clips.push(self.clip_count);
+        }
+        self.clip_count += 1;
+        Ok(())
     }
 
     /// Whether nothing is detected.
@@ -64,7 +75,12 @@ pub(crate) struct ClipByClip<'a> {
 
 impl<'a> ClipByClip<'a> {
     /// The detections in `clip`, in time order. Each call must be for a later clip than the last.
+    #[inline]
     pub fn take(&mut self, clip: usize) -> &'a [Span] {
+        // Most clips have no detection of most classes.
+        if self.clips.first().is_none_or(|&next| next > clip) {
+            return &[];
+        }
         let start = self.clips.iter().take_while(|&&other| other < clip).count();
         let end = start + self.clips[start..].iter().take_while(|&&other| other == clip).count();
         let taken = &self.spans[start..end];

@@ -23,7 +23,7 @@ pub struct ListedFile {
 pub fn read_file_list(path: &Path, options: &Options) -> Result<Vec<ListedFile>> {
     let wanted = Wanted { columns: &[Column::Filename], options, role: Some(Role::Set) };
     with_table(path, wanted, |table, [filename]| {
-        let mut grouped = Grouped::new();
+        let mut grouped = Grouped::with_capacity(0);
         table.for_each_row(|row| {
             grouped.clip(row, filename, |filename| ListedFile { filename, line: row.line }).map(drop)
         })?;
@@ -45,7 +45,7 @@ pub struct ClipDuration {
 /// Reads a table with the columns `filename` and `duration`. Rows that repeat a clip must agree.
 pub fn read_durations(path: &Path) -> Result<Vec<ClipDuration>> {
     with_table(path, Wanted::plain(&[Column::Filename, Column::Duration]), |table, [filename, duration]| {
-        let mut grouped = Grouped::new();
+        let mut grouped = Grouped::with_capacity(0);
         table.for_each_row(|row| {
             let seconds = row.seconds(duration)?;
             let clip =

@@ -112,13 +112,17 @@ pub(crate) enum Naming {
 /// A table's column names.
 pub(crate) struct Header<'a> {
     pub cells: Vec<Cow<'a, str>>,
-    keys: Vec<String>,
+    keys: Vec<Cow<'a, str>>,
     pub options: &'a Options,
 }
 
 impl<'a> Header<'a> {
     pub fn new(cells: Vec<Cow<'a, str>>, options: &'a Options) -> Self {
-        Self { keys: cells.iter().map(|cell| key(cell)).collect(), cells, options }
+        let key_of = |cell: &Cow<'a, str>| match cell.bytes().all(|byte| byte.is_ascii_lowercase()) {
+            true => cell.clone(),
+            false => key(cell).into(),
+        };
+        Self { keys: cells.iter().map(key_of).collect(), cells, options }
     }
 
     /// The name by which `column` is looked for first.
@@ -147,7 +151,12 @@ impl<'a> Header<'a> {
 
     /// The positions whose names have one of these [`key`]s.
     pub fn with_keys(&self, keys: &[&str]) -> Vec<usize> {
-        (0..self.keys.len()).filter(|&at| keys.contains(&&*self.keys[at])).collect()
+        self.keys
+            .iter()
+            .enumerate()
+            .filter(|(_, key)| keys.contains(&key.as_ref()))
+            .map(|(at, _)| at)
+            .collect()
     }
 
     /// Whether the user said what the column at this position holds. Kaleidoscope's `OFFSET`, for one, is an onset.
@@ -173,7 +182,9 @@ impl<'a> Header<'a> {
 /// `Begin Time (s)`, R's `Begin.Time..s.` and `begin_time_seconds` have one key.
 pub(crate) fn key(name: &str) -> String {
     let name = narrowed(name).to_lowercase();
-    let is_break = |letter: char| letter.is_whitespace() || "_-#.()[]/".contains(letter);
+    let is_break = |letter: char| {
+        matches!(letter, '_' | '-' | '#' | '.' | '(' | ')' | '[' | ']' | '/') || letter.is_whitespace()
+    };
     let words = name.trim_matches(is_break);
     let mut key = match words.rsplit_once(is_break) {
         Some((rest, "s" | "sec" | "secs" | "second" | "seconds")) => rest.to_owned(),

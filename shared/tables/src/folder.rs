@@ -96,9 +96,9 @@ fn without_suffix<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
 /// Whether the path of a file has a word, outside the name of its `recording`, with which systems name their output.
 pub fn is_named_as_output(file: &str, recording: &str) -> bool {
     let count = |name: &str| {
-        let words = name.split(|letter: char| !letter.is_alphabetic());
+        let words = name.as_bytes().split(|byte| !byte.is_ascii_alphabetic());
         let known = ["detections", "predictions", "scores", "birdnet"];
-        words.filter(|word| known.iter().any(|known| word.eq_ignore_ascii_case(known))).count()
+        words.filter(|word| known.iter().any(|known| word.eq_ignore_ascii_case(known.as_bytes()))).count()
     };
     count(file) > count(recording)
 }

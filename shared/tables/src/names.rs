@@ -53,8 +53,6 @@ pub(crate) fn composed(text: &str) -> Cow<'_, str> {
 #[derive(Default)]
 pub(crate) struct Labels {
     names: Vec<String>,
-    /// The line on which each name first appears.
-    lines: Vec<usize>,
     by_spelling: HashMap<String, usize>,
     by_key: HashMap<String, usize>,
     /// Each further spelling of a label, with the error for a reader that does not take them as one.
@@ -83,19 +81,17 @@ impl Labels {
             None if number == MAX_CLASSES => {
                 return Err(error(format!("there are over {MAX_CLASSES} labels")));
             }
-            None => {
-                self.names.push(name.into_owned());
-                self.lines.push(line);
-            }
+            None => self.names.push(name.into_owned()),
         }
         self.by_spelling.insert(label.to_owned(), number);
         Ok(number)
     }
 
     /// Adds the labels of the file at `path`, and returns the number that each has here.
-    pub fn absorb(&mut self, mut other: Self, path: &Path) -> Result<Vec<usize>> {
-        self.respellings.append(&mut other.respellings);
-        other.names.iter().zip(other.lines).map(|(name, line)| self.number(name, path, line)).collect()
+    pub fn absorb(&mut self, spellings: Spellings, path: &Path) -> Result<Vec<usize>> {
+        let mut spellings = Vec::from_iter(spellings.0);
+        spellings.sort_unstable_by_key(|(_, first)| first.number);
+        spellings.iter().map(|(label, first)| self.number(label, path, first.line)).collect()
     }
 
     /// The labels in sorted order, with the `numbers` given out so far changed to match.
@@ -109,36 +105,74 @@ impl Labels {
     }
 }
 
-/// Gathers the rows of each clip, in the order in which clips first appear.
-pub(crate) struct Grouped<T> {
-    pub clips: Vec<T>,
-    by_name: HashMap<String, usize>,
-    /// The previous row's name and clip. A clip's rows nearly always follow each other.
-    latest: (String, usize),
+/// Numbers one file's labels as they are spelt, so that files can be read in parallel. [`Labels`] checks them later.
+#[derive(Default)]
+pub(crate) struct Spellings(HashMap<String, FirstUse>);
+
+struct FirstUse {
+    number: usize,
+    line: usize,
 }
 
-impl<T> Grouped<T> {
-    pub fn new() -> Self {
-        Self { clips: Vec::new(), by_name: HashMap::default(), latest: (String::new(), usize::MAX) }
+impl Spellings {
+    /// The number of `label`, which is on `line`.
+    #[inline]
+    pub fn number(&mut self, label: &str, line: usize) -> usize {
+        if let Some(first) = self.0.get(label) {
+            return first.number;
+        }
+        let number = self.0.len();
+        self.0.insert(label.to_owned(), FirstUse { number, line });
+        number
+    }
+}
+
+/// Gathers the rows of each clip, in the order in which clips first appear.
+pub(crate) struct Grouped<'a, T> {
+    pub clips: Vec<T>,
+    by_name: HashMap<Cow<'a, str>, usize>,
+    /// The previous row's name and clip. A clip's rows nearly always follow each other.
+    latest: Option<(Cow<'a, str>, usize)>,
+}
+
+impl<'a, T> Grouped<'a, T> {
+    /// One with room for about so many `clips`.
+    pub fn with_capacity(clips: usize) -> Self {
+        let by_name = HashMap::with_capacity_and_hasher(clips, Default::default());
+        Self { clips: Vec::with_capacity(clips), by_name, latest: None }
     }
 
     /// The clip that the row names in `column`, made by `start` from its name if it is new.
-    pub fn clip(&mut self, row: &Row, column: usize, start: impl FnOnce(String) -> T) -> Result<&mut T> {
-        if self.clips.is_empty() || self.latest.0 != row.text(column) {
-            row.filename(column)?;
-        }
-        Ok(self.named(row.text(column), start))
+    pub fn clip(
+        &mut self,
+        row: &Row<'_, 'a>,
+        column: usize,
+        start: impl FnOnce(String) -> T,
+    ) -> Result<&mut T> {
+        let index = self.position(row, column, start)?;
+        Ok(&mut self.clips[index])
     }
 
-    /// The clip of that name, made by `start` if it is new.
-    pub fn named(&mut self, name: &str, start: impl FnOnce(String) -> T) -> &mut T {
-        if self.clips.is_empty() || self.latest.0 != name {
-            name.clone_into(&mut self.latest.0);
-            self.latest.1 = *self.by_name.entry(composed(name).into_owned()).or_insert(self.clips.len());
-            if self.latest.1 == self.clips.len() {
-                self.clips.push(start(name.to_owned()));
+    /// The position of that clip.
+    #[inline]
+    pub fn position(
+        &mut self,
+        row: &Row<'_, 'a>,
+        column: usize,
+        start: impl FnOnce(String) -> T,
+    ) -> Result<usize> {
+        Ok(match &self.latest {
+            Some((name, index)) if name == row.text(column) => *index,
+            _ => {
+                let name = row.filename(column)?;
+                let key = if name.is_ascii() { row.cell(column) } else { composed(name).into_owned().into() };
+                let index = *self.by_name.entry(key).or_insert(self.clips.len());
+                if index == self.clips.len() {
+                    self.clips.push(start(name.to_owned()));
+                }
+                self.latest = Some((row.cell(column), index));
+                index
             }
-        }
-        &mut self.clips[self.latest.1]
+        })
     }
 }

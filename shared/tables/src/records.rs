@@ -136,6 +136,17 @@ impl<'a> Records<'a> {
         memchr::memchr_iter(b'\n', self.rest.as_bytes()).count().min(self.rest.len() / (2 * cells)) + 1
     }
 
+    /// The most cells that any line which is left could have.
+    pub fn most_cells_in_a_line(&self) -> usize {
+        let bytes = self.rest.as_bytes();
+        let (mut cells, mut most) = (1, 1);
+        for at in memchr::memchr2_iter(self.separator, b'\n', bytes) {
+            cells = if bytes[at] == b'\n' { 1 } else { cells + 1 };
+            most = cells.max(most);
+        }
+        most
+    }
+
     fn cell_end(&self) -> usize {
         memchr::memchr3(self.separator, b'\n', b'\r', self.rest.as_bytes()).unwrap_or(self.rest.len())
     }

@@ -58,11 +58,13 @@ pub(crate) struct Row<'t, 'a> {
     pub line: usize,
     cells: Vec<Cow<'a, str>>,
     quotes: Quotes,
+    /// See [`Table::width`].
+    width: usize,
 }
 
 impl<'t, 'a> Row<'t, 'a> {
     pub fn new(table: &'t Table<'a>) -> Self {
-        Self { table, line: 0, cells: Vec::new(), quotes: Quotes::Regular }
+        Self { table, line: 0, cells: Vec::new(), quotes: Quotes::Regular, width: table.width() }
     }
 
     /// Becomes the next record, and says whether that holds something. A repeat of the header, as in files that
@@ -70,7 +72,7 @@ impl<'t, 'a> Row<'t, 'a> {
     pub fn read(&mut self, records: &mut Records<'a>) -> Result<bool> {
         let header = &self.table.header.cells;
         self.line = records.line();
-        self.quotes = records.read(&mut self.cells, self.table.width());
+        self.quotes = records.read(&mut self.cells, self.width);
         if self.cells.len() > header.len() {
             self.fit_to_header()?;
         }
@@ -118,11 +120,17 @@ impl<'t, 'a> Row<'t, 'a> {
         self.cells.get(column).map_or("", |cell| cell)
     }
 
+    /// The cell, which mostly borrows from the table's text and so outlives the row.
+    pub fn cell(&self, column: usize) -> Cow<'a, str> {
+        self.cells.get(column).cloned().unwrap_or_default()
+    }
+
     pub fn is_blank(&self, column: usize) -> bool {
         is_blank(self.text(column))
     }
 
     /// The text of a cell that is used. In a table that quotes its cells, a stray quote there is a slip.
+    #[inline]
     pub fn words(&self, column: usize) -> Result<&str> {
         let text = self.text(column);
         if self.quotes == Quotes::Stray && text.starts_with('"') {
@@ -141,15 +149,19 @@ impl<'t, 'a> Row<'t, 'a> {
     /// A file name or a label: not empty, and safe to print.
     pub fn name(&self, column: usize) -> Result<&str> {
         let name = self.words(column)?;
-        if name.is_empty() || name.contains(char::is_control) {
+        // The test of bytes is vectorised, and nearly every name passes it.
+        let is_plain = name.bytes().fold(true, |is_plain, byte| is_plain & (b' '..=b'~').contains(&byte));
+        if name.is_empty() || !is_plain && name.contains(char::is_control) {
             return Err(self.cell_error(column, "holds a control character"));
         }
         Ok(name)
     }
 
     /// Fails if the cell heads a spreadsheet's row of totals.
+    #[inline]
     pub fn refuse_totals(&self, column: usize) -> Result<()> {
-        let word = self.text(column).trim_end_matches(':');
+        let text = self.text(column);
+        let word = text.strip_suffix(':').unwrap_or(text);
         if ["total", "totals", "grand total", "sum"].iter().any(|total| word.eq_ignore_ascii_case(total)) {
             return Err(self.cell_error(column, "looks like a row of totals, not a clip; remove the row"));
         }

@@ -29,6 +29,7 @@ pub fn holds_inner_formula(text: &str) -> bool {
 }
 
 /// Undoes [`escape_formula`].
+#[inline]
 pub(crate) fn unescape_formula(cell: &str) -> &str {
     cell.strip_prefix('\'').filter(|text| needs_escape(text)).unwrap_or(cell)
 }

@@ -97,7 +97,7 @@ impl<'a> Table<'a> {
     }
 
     /// Visits each row that holds something.
-    pub fn for_each_row(&self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+    pub fn for_each_row(&self, mut visit: impl FnMut(&Row<'_, 'a>) -> Result<()>) -> Result<()> {
         let (mut records, mut row) = (self.body.clone(), Row::new(self));
         while !records.is_finished() {
             if row.read(&mut records)? {
@@ -111,7 +111,7 @@ impl<'a> Table<'a> {
     pub fn for_each_row_noting(
         &self,
         faults: &mut Vec<Error>,
-        mut visit: impl FnMut(&Row) -> Result<()>,
+        mut visit: impl FnMut(&Row<'_, 'a>) -> Result<()>,
     ) -> Result<()> {
         let before = faults.len();
         self.for_each_row(|row| {

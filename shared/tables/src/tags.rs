@@ -59,7 +59,7 @@ pub fn read_tags(path: &Path, options: &Options, known: &[&str], faults: &mut Fa
     let splitter = Splitter::new(known);
     let wanted = Wanted { columns: &[Column::Filename, Column::Tags], options, role: Some(Role::Set) };
     with_table(path, wanted, |table, [filename, tags]| {
-        let (mut labels, mut grouped) = (Labels::default(), Grouped::new());
+        let (mut labels, mut grouped) = (Labels::default(), Grouped::with_capacity(0));
         let group = table.column(Column::Group)?;
         let confidence = ConfidenceColumn::of(table, options, Role::Set, &mut faults.warnings)?;
         table.for_each_row_noting(&mut faults.unread, |row| {

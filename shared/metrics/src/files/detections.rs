@@ -124,32 +124,41 @@ fn align(
 ) -> Result<Aligned> {
     let indices = classes.indices(&table.labels);
     let floor = threshold.filter(|_| is_ranked).unwrap_or(f64::NEG_INFINITY);
-    let mut kept = vec![Vec::new(); reference.clips.len()];
-    let mut scored = vec![Vec::new(); if is_ranked { reference.clips.len() } else { 0 }];
-    let (mut times, mut strangers, mut is_of_these_clips) = (TimeCheck::default(), Vec::new(), false);
-    for clip in table.clips.into_iter().filter(|clip| !clip.events.is_empty()) {
-        let Some(position) = reference.position(&clip.filename, clip.recording) else {
-            strangers.push(clip.filename);
-            continue;
-        };
-        is_of_these_clips = true;
-        let seconds = reference.clips[position].duration;
-        let timed = TimedClip { name: &clip.filename, seconds, may_run_on: clip.may_run_on };
-        kept[position].reserve(clip.events.len());
-        for &tables::Event { label, onset, offset, confidence } in &clip.events {
-            let Some(class) = indices[label] else { continue };
-            let event = Event { class, onset, offset };
-            times.add(timed, onset, offset);
-            if confidence > floor {
-                kept[position].push(event);
-            }
-            if is_ranked {
-                scored[position].push((event, confidence));
-            }
+    let (mut by_position, mut strangers) = (Vec::with_capacity(table.clips.len()), Vec::new());
+    for clip in table.clips.iter().filter(|clip| !clip.events.is_empty()) {
+        match reference.position(&clip.filename, clip.recording) {
+            Some(position) => by_position.push((position, clip)),
+            None => strangers.push(clip.filename.clone()),
         }
     }
+    by_position.sort_by_key(|&(position, _)| position);
+    let is_of_these_clips = !by_position.is_empty();
+
     let class_count = classes.names.len();
-    let frames = is_ranked
-        .then(|| scored.into_par_iter().map(|events| FrameScores::of_events(class_count, events)).collect());
-    Ok(Aligned { kept: Detections::new(class_count, kept)?, frames, times, strangers, is_of_these_clips })
+    let (mut kept, mut times) = (Detections::without_clips(class_count), TimeCheck::default());
+    let (mut frames, mut above_floor) = (is_ranked.then(Vec::new), Vec::new());
+    let mut by_position = by_position.into_iter().peekable();
+    for (position, known) in reference.clips.iter().enumerate() {
+        let mut scored = Vec::new();
+        while let Some((_, clip)) = by_position.next_if(|&(own, _)| own == position) {
+            let timed =
+                TimedClip { name: &clip.filename, seconds: known.duration, may_run_on: clip.may_run_on };
+            for &tables::Event { label, onset, offset, confidence } in &clip.events {
+                let Some(class) = indices[label] else { continue };
+                let event = Event { class, onset, offset };
+                times.add(timed, onset, offset);
+                if confidence > floor {
+                    above_floor.push(event);
+                }
+                if is_ranked {
+                    scored.push((event, confidence));
+                }
+            }
+        }
+        kept.add_clip(&mut above_floor)?;
+        if let Some(frames) = &mut frames {
+            frames.push(FrameScores::of_events(class_count, scored));
+        }
+    }
+    Ok(Aligned { kept, frames, times, strangers, is_of_these_clips })
 }

@@ -1,5 +1,6 @@
 //! The events of one file, before its names are matched with the recordings.
 
+use std::cell::Cell;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use crate::columns::Column;
 use crate::error::{Error, Result};
 use crate::faults::{Faults, join_group};
 use crate::folder::{recording_of, threshold_in_name};
-use crate::names::{Grouped, Labels};
+use crate::names::{Grouped, Spellings};
 use crate::options::{Reading, Role};
 use crate::recordings::{Place, Recordings};
 use crate::table::Table;
@@ -40,8 +41,8 @@ pub(super) struct EventFile {
     pub is_named: bool,
     pub is_in_folder: bool,
     pub form: Form,
-    pub labels: Labels,
-    /// By their names as written, which in a Raven table are whole paths.
+    pub labels: Spellings,
+    /// By their names as written, which in a Raven table are whole paths. Only an exact name has its recording yet.
     pub clips: Vec<ClipEvents>,
     pub has_confidence: bool,
     pub faults: Faults,
@@ -58,15 +59,19 @@ pub(super) enum Found {
 
 impl EventFile {
     fn new(path: &Path, name: &str, reading: &Reading, is_in_folder: bool) -> Self {
-        let recording = recording_of(name, &|name| reading.recordings.knows(name));
+        let is_named = Cell::new(false);
+        let recording = recording_of(name, &|name| {
+            is_named.set(reading.recordings.knows(name));
+            is_named.get()
+        });
         Self {
             path: path.into(),
             name: name.to_owned(),
             recording: recording.to_owned(),
-            is_named: reading.recordings.knows(recording),
+            is_named: is_named.get(),
             is_in_folder,
             form: Form::OneRecording,
-            labels: Labels::default(),
+            labels: Spellings::default(),
             clips: Vec::new(),
             has_confidence: false,
             faults: Faults::default(),
@@ -141,10 +146,10 @@ impl EventFile {
     /// Whether the name alone shows that the file must hold events. `a.notes.txt` is named after `a.wav` too, but
     /// need not.
     fn is_expected(&self, reading: &Reading) -> bool {
-        let rest = self.name[self.recording.len()..].to_lowercase();
-        let words = rest.rsplit_once('.').map_or("", |(words, _)| words);
-        let says_so = ["label", "annotation", "audacity", "raven"].iter().any(|word| words.contains(word));
-        self.is_named && (words.is_empty() || says_so)
+        let words =
+            self.name[self.recording.len()..].rsplit_once('.').map_or("", |(words, _)| words).to_lowercase();
+        let says_so = || ["label", "annotation", "audacity", "raven"].iter().any(|word| words.contains(word));
+        self.is_named && (words.is_empty() || says_so())
             || words.ends_with(".selections")
             || reading.role == Role::Detections && threshold_in_name(&self.name).is_some()
     }
@@ -157,9 +162,10 @@ impl EventFile {
     /// The names in `north/labels.csv` may be relative to `north`.
     fn name_within_own_folder(&mut self, recordings: &Recordings) {
         let Some((folder, _)) = self.name.rsplit_once('/') else { return };
-        for clip in self.clips.iter_mut().filter(|clip| recordings.exactly(&clip.filename).is_none()) {
+        for clip in self.clips.iter_mut().filter(|clip| clip.recording.is_none()) {
             let within = format!("{folder}/{}", clip.filename);
-            if recordings.exactly(&within).is_some() {
+            clip.recording = recordings.exactly(&within);
+            if clip.recording.is_some() {
                 clip.filename = within;
             }
         }
@@ -174,39 +180,51 @@ impl EventFile {
             ClipColumn::Filename(_) => Form::Table,
         };
         let may_run_on = self.form == Form::Raven && layout.file_offset.is_none();
-        let start = |line| move |filename| ClipEvents { filename, line, may_run_on, ..ClipEvents::default() };
-        let Self { path, recording, labels, faults, .. } = self;
-        let (mut grouped, mut selections) = (Grouped::new(), HashSet::default());
+        let start = |line| {
+            move |filename: String| {
+                let recording = reading.recordings.exactly(&filename);
+                ClipEvents { filename, recording, line, may_run_on, ..ClipEvents::default() }
+            }
+        };
+        let Self { recording, labels, faults, .. } = self;
+        let (mut grouped, mut selections) = (Grouped::with_capacity(0), HashSet::default());
         if layout.clip == ClipColumn::None {
-            grouped.named(recording, start(1));
+            grouped.clips = vec![start(1)(recording.clone())];
+        } else {
+            grouped = Grouped::with_capacity(table.estimate_rows().min(reading.recordings.names().len()));
         }
-        let mut needs_labels = false;
+        let (mut run, mut needs_labels) = (Run::default(), false);
         let outcome = table.for_each_row_noting(&mut faults.unread, |row| {
             if layout.holds_frequencies(row) {
                 return Ok(());
             }
-            let clip = match layout.clip {
+            let position = match layout.clip {
                 ClipColumn::Filename(column) | ClipColumn::SoundFile(column) => {
-                    grouped.clip(row, column, start(row.line))?
+                    grouped.position(row, column, start(row.line))?
                 }
-                ClipColumn::None => &mut grouped.clips[0],
+                ClipColumn::None => 0,
             };
+            if position != run.clip {
+                run.end(&mut grouped.clips, position);
+            }
+            let clip = &mut grouped.clips[position];
             join_group(&mut clip.group, row, layout.group, &mut faults.split_clip);
             let Some(Times { onset, offset }) = layout.times(row)? else { return Ok(()) };
             if layout.label_error.is_some() {
                 needs_labels = true;
                 return Ok(());
             }
-            let label = labels.number(layout.label(row)?, path, row.line)?;
+            let label = labels.number(layout.label(row)?, row.line);
             let confidence = layout.confidence.map_or(Ok(1.0), |column| column.read(row))?;
             // Raven has a row for each view and channel in which a selection shows.
             let is_new =
-                |column| selections.insert((row.text(column).to_owned(), onset.to_bits(), label, clip.line));
+                |column| selections.insert((row.text(column).to_owned(), onset.to_bits(), label, position));
             if layout.selection.is_none_or(is_new) {
-                clip.events.push(Event { label, onset, offset, confidence });
+                run.events.push(Event { label, onset, offset, confidence });
             }
             Ok(())
         });
+        run.end(&mut grouped.clips, 0);
         self.clips = grouped.clips;
         if let Some(error) = layout.label_error.filter(|_| needs_labels) {
             return Err(error);
@@ -232,6 +250,27 @@ impl EventFile {
                 .insert(0, ClipEvents { filename: self.recording.clone(), line: 1, ..ClipEvents::default() });
         }
         Ok(())
+    }
+}
+
+/// The events of consecutive rows of one clip. Most clips have one such run, so their lists are allocated once and
+/// with no room to spare.
+#[derive(Default)]
+struct Run {
+    clip: usize,
+    events: Vec<Event>,
+}
+
+impl Run {
+    /// Gives the events to their clip, and starts a run of the `next`.
+    fn end(&mut self, clips: &mut [ClipEvents], next: usize) {
+        match clips.get_mut(self.clip) {
+            Some(clip) if clip.events.is_empty() => clip.events = self.events.clone(),
+            Some(clip) => clip.events.extend_from_slice(&self.events),
+            None => {}
+        }
+        self.events.clear();
+        self.clip = next;
     }
 }
 

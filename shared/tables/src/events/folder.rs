@@ -26,7 +26,9 @@ pub(super) fn read_all(folder: &Path, reading: &Reading, faults: &mut Faults) ->
     let mut names = files_below(folder, &[&ANNOTATION_EXTENSIONS[..], &UNREAD_EXTENSIONS].concat())?;
     names.retain(|name| !others.iter().any(|other| Path::new(name).starts_with(other)));
     let (unread, names): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| {
-        name.rsplit_once('.').is_some_and(|(_, ending)| UNREAD_EXTENSIONS.contains(&&*ending.to_lowercase()))
+        let is_unread =
+            |ending: &str| UNREAD_EXTENSIONS.iter().any(|unread| ending.eq_ignore_ascii_case(unread));
+        name.rsplit_once('.').is_some_and(|(_, ending)| is_unread(ending))
     });
 
     let found: Vec<Found> =
@@ -116,8 +118,10 @@ pub(super) fn choose(
     // that is all there is for its recordings has likely been checked by hand, and counts.
     let is_output = |file: &EventFile| {
         let recording =
-            recordings.find(&file.recording).recording().map_or("", |index| &recordings.names()[index]);
-        reading.role != Role::Detections && is_named_as_output(&file.name, recording)
+            || recordings.find(&file.recording).recording().map_or("", |index| &recordings.names()[index]);
+        reading.role != Role::Detections
+            && is_named_as_output(&file.name, "")
+            && is_named_as_output(&file.name, recording())
     };
     if files.iter().any(is_output) && !files.iter().all(is_output) {
         let annotated = covered_by(&files, &|file| !is_output(file));

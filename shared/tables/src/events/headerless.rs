@@ -39,7 +39,10 @@ pub(super) fn find<'a>(path: &'a Path, text: &'a str, clues: Clues) -> Option<Ta
     SEPARATORS.into_iter().find_map(|separator| {
         let (columns, body) = first_event(Records::new(text).separated_by(separator), clues)?;
         if separator != b' ' {
-            return Some(table(columns, body));
+            // Most files have no confidence, and this shows it without reading their rows.
+            let is_unused =
+                columns.last() == Some(&"confidence") && body.most_cells_in_a_line() < columns.len();
+            return Some(table(&columns[..columns.len() - usize::from(is_unused)], body));
         }
         // Where spaces separate cells, the label is the rest of the line, unless each line ends with a fraction.
         let label = columns.iter().position(|&name| name == "event_label")?;

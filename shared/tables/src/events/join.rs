@@ -23,6 +23,7 @@ struct Origin {
 /// The clips so far, each under the first name that it was written with.
 struct Joined<'a> {
     reading: &'a Reading<'a>,
+    /// The first of these are joined, one for each origin. The last are still as their files have them.
     clips: Vec<ClipEvents>,
     origins: Vec<Origin>,
     by_recording: Vec<Option<usize>>,
@@ -40,21 +41,28 @@ pub(super) fn join(
     faults: &mut Faults,
 ) -> EventTable {
     let recordings = reading.recordings;
-    let names = Vec::from_iter(files.iter().flat_map(|file| &file.clips).map(|clip| &*clip.filename));
-    let mut joined = Joined::new(reading, names.len());
-    let mut places = recordings.locate(&names);
+    let clips = || files.iter().flat_map(|file| &file.clips);
+    let exact: Option<Vec<_>> = clips().map(|clip| clip.recording.map(Place::Recording)).collect();
+    let mut places =
+        exact.unwrap_or_else(|| recordings.locate(&Vec::from_iter(clips().map(|clip| &*clip.filename))));
     let moved = trust_own_tables(&files, &mut places, recordings);
-    let mut places = places.into_iter();
+    let mut places = places.into_iter().enumerate();
     let (mut labels, mut outside, mut warnings) = (Labels::default(), Vec::new(), Vec::new());
     refuse_partial_scores(&files, reading.role, faults);
-    for (number, file) in files.iter_mut().enumerate() {
+    let counts = Vec::from_iter(files.iter().map(|file| file.clips.len()));
+    let mut joined = Joined::new(reading, &mut files);
+    for (number, (file, count)) in files.iter_mut().zip(counts).enumerate() {
         warnings.append(&mut file.faults.warnings);
         faults.absorb(std::mem::take(&mut file.faults));
         let numbers = labels.absorb(std::mem::take(&mut file.labels), &file.path);
         let numbers = numbers.map_err(|error| faults.unread.push(error)).ok();
-        for (mut clip, mut place) in file.clips.drain(..).zip(&mut places) {
+        let is_renumbered = numbers.iter().flatten().enumerate().any(|(own, &number)| own != number);
+        for (position, mut place) in places.by_ref().take(count) {
             let Some(numbers) = &numbers else { continue };
-            clip.events.iter_mut().for_each(|event| event.label = numbers[event.label]);
+            let mut clip = std::mem::take(&mut joined.clips[position]);
+            if is_renumbered {
+                clip.events.iter_mut().for_each(|event| event.label = numbers[event.label]);
+            }
             clip.file = file.is_in_folder.then(|| file.path.clone());
             if file.form == Form::Table && reading.role != Role::Detections {
                 place = recordings.unless_a_file(&clip.filename, place);
@@ -64,7 +72,7 @@ pub(super) fn join(
                 Place::Recording(index) => {
                     joined.add(ClipEvents { recording: Some(index), ..clip }, number, faults)
                 }
-                Place::Unknown => joined.add(clip, number, faults),
+                Place::Unknown => joined.add(ClipEvents { recording: None, ..clip }, number, faults),
                 Place::Ambiguous(cause) => Err(format!("{cause}; write the name with its folders")),
                 Place::Outside => {
                     outside.push(clip.filename);
@@ -87,6 +95,7 @@ pub(super) fn join(
     );
 
     let Joined { mut clips, origins, .. } = joined;
+    clips.truncate(origins.len());
     for (clip, origin) in clips.iter_mut().zip(&origins) {
         if files[origin.file].form == Form::Raven {
             shorten_name(clip, &files[origin.file].recording, recordings);
@@ -106,11 +115,15 @@ pub(super) fn join(
 }
 
 impl<'a> Joined<'a> {
-    fn new(reading: &'a Reading<'a>, capacity: usize) -> Self {
+    /// Takes the clips out of the `files`. Those of a single table are joined where they lie.
+    fn new(reading: &'a Reading<'a>, files: &mut [EventFile]) -> Self {
+        let mut lists = files.iter_mut().map(|file| std::mem::take(&mut file.clips));
+        let mut clips = lists.next().unwrap_or_default();
+        clips.extend(lists.flatten());
         Self {
             reading,
-            clips: Vec::with_capacity(capacity),
-            origins: Vec::with_capacity(capacity),
+            origins: Vec::with_capacity(clips.len()),
+            clips,
             by_recording: vec![None; reading.recordings.names().len()],
             by_id: HashMap::default(),
             paths: HashMap::default(),
@@ -119,7 +132,7 @@ impl<'a> Joined<'a> {
 
     /// Adds a clip of the file with this number. The error is the cause.
     fn add(&mut self, mut clip: ClipEvents, file: usize, faults: &mut Faults) -> Result<(), String> {
-        let new = self.clips.len();
+        let new = self.origins.len();
         let index = match clip.recording {
             Some(recording) => *self.by_recording[recording].get_or_insert(new),
             None => *self.by_id.entry(clip_id(&clip.filename).into_owned()).or_insert(new),
@@ -132,7 +145,7 @@ impl<'a> Joined<'a> {
                 && is_file(&clip.filename)
                 && self.clips[index].filename != clip.filename
         {
-            self.clips.push(clip);
+            self.clips[new] = clip;
             self.origins.push(Origin { file, is_pooled: false });
             return Ok(());
         }

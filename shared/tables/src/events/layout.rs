@@ -89,7 +89,7 @@ impl<'a> Layout<'a> {
         if [self.onset, end_column].into_iter().chain(self.label).all(|column| row.is_blank(column)) {
             return Ok(None);
         }
-        if !matches!(self.clip, ClipColumn::Filename(0)) {
+        if !matches!(self.clip, ClipColumn::Filename(_)) {
             row.refuse_totals(0)?;
         }
         let begin = row.seconds(self.onset)?;

@@ -36,6 +36,7 @@ pub(super) fn prefer_own_folder(clips: &mut [ClipEvents], recording: &str, recor
     let names = Vec::from_iter(clips.iter().map(|clip| short_name(&clip.filename, recording, recordings)));
     if HashSet::from_iter(&names).len() == names.len() {
         for (clip, name) in clips.iter_mut().zip(names).filter(|(_, name)| name.contains('/')) {
+            clip.recording = recordings.exactly(&name);
             clip.filename = name;
         }
     }
