@@ -103,6 +103,11 @@ pub fn is_named_as_output(file: &str, recording: &str) -> bool {
     count(file) > count(recording)
 }
 
+/// Whether the file has the ending of a table, as opposed to `.txt`, which notes and logs have too.
+pub(crate) fn is_table(file: &str) -> bool {
+    [".tsv", ".csv"].iter().any(|ending| without_suffix(file, ending).is_some())
+}
+
 /// The decimal number that ends a detection file's name.
 ///
 /// ```

@@ -19,7 +19,7 @@ pub struct Recordings {
     by_name: HashMap<String, usize>,
     /// Holds `None` for an id that several recordings share.
     by_id: HashMap<String, Option<usize>>,
-    /// Most tables spell every name as it is, so this is made only when one does not.
+    /// This is made when a name is first asked for that is not exactly a recording's.
     tails: OnceLock<Tails>,
 }
 

@@ -219,6 +219,15 @@ fn paths_are_matched_by_their_longest_tail_and_never_joined() {
     let moved =
         Case::new(&own_tables).with_audio("/audio/north", &["0500.WAV", "0600.WAV"]).read("").unwrap();
     assert!(moved[1] == "0600: 1-2 Frog" && moved[2].starts_with("paths in other folders"), "{moved:?}");
+    let [usb, again, below] =
+        [r"E:\rec\a.wav", r"F:\rec\a.wav", r"E:\rec\night\b.wav"].map(|path| with_paths(&[(path, "Owl")]));
+    let tables = [
+        ("a.Table.1.selections.txt", &*usb),
+        ("a.Table.2.selections.txt", &again),
+        ("b.selections.txt", &below),
+    ];
+    let flat = Case::new(&tables).with_audio("/rec", &["a.wav", "b.wav"]).read("").unwrap();
+    assert_eq!(flat[..2], ["a: 1-2 Owl 1-2 Owl", "b: 1-2 Owl"]);
     let bare = "file,start,end,label\n0500.WAV,1,2,Owl";
     let by_site =
         Case::new(&[("north/labels.csv", bare), ("south/labels.csv", bare)]).with_audio("/audio", &sites);
@@ -285,7 +294,8 @@ fn a_folder_may_mix_formats_with_other_files() {
         ("all.tsv", "filename\tonset\toffset\tevent_label\na.wav\t0\t1\tOwl\n"),
         ("b.Table.1.selections.txt", &*format!("{RAVEN}\tAnnotation\n1\tS\t1\t1\t2\t0\t9\tFrog\n")),
         ("detections.tsv", "filename\tonset\toffset\tevent_label\na.wav\t5\t6\tOwl\n"),
-        ("gone.csv", "start,end,label\n0,1,Owl\n"),
+        ("gone.txt", "0\t1\tOwl\n"),
+        ("b.notes.txt", ""),
         ("quiet.txt", ""),
         ("site/c.wav.audacity.txt", "3\t4\tOwl\n"),
     ];
@@ -296,7 +306,7 @@ fn a_folder_may_mix_formats_with_other_files() {
         "quiet:",
         "site/c.wav: 3-4 Owl",
         "files that are named as a system's output, not read: 2 (a.BirdNET.results.csv, detections.tsv)",
-        "tables whose recordings all have files of their own, not read: 1 (all.tsv)",
+        "tables of recordings that have files of their own, not read: 1 (all.tsv)",
     ];
     assert_eq!(Case::new(&files).read("").unwrap(), expected);
     assert_refused(Case::new(&[("a.txt", "An owl at about 0:02")]).read(""), "a.txt", "no header");
@@ -311,14 +321,26 @@ fn a_folder_may_mix_formats_with_other_files() {
 fn no_file_of_events_is_dropped_in_silence() {
     let beside = |name: &str, text: &str| Case::new(&[("a.txt", "0\t1\tOwl"), (name, text)]).read("");
     let table = "file,start,end,label\nb.wav,1,2,Frog\n";
-    assert_eq!(beside("june.csv", table).unwrap(), ["a: 0-1 Owl", "b.wav: 1-2 Frog"]);
-    assert_refused(
-        beside("june.csv", &format!("{table}a.wav,2,3,Owl\n")),
-        "june.csv",
-        "also have files of their own",
+    let pooled = beside("june.csv", table).unwrap();
+    assert!(
+        pooled[1] == "b.wav: 1-2 Frog" && pooled[2].starts_with("read as the annotations of 1"),
+        "{pooled:?}"
     );
+    let birdnet = with_paths(&[("b.wav", "Frog")]);
+    for (name, text, warning) in [
+        ("out.csv", &*format!("{table}a.wav,2,3,Owl\n"), "files of their own"),
+        ("b.BirdNET.selection.table.txt", &birdnet, "a system's output"),
+        ("visits.csv", "site,start,end,event\nnorth,05:00,06:00,chorus\n", "not named after a recording"),
+        ("sites.csv", "north,52.1,-1.3,oak,wet,far\n", "was not read"),
+        ("b.xlsx", "PK", "save it as CSV"),
+    ] {
+        let lines = beside(name, text).unwrap();
+        assert!(matches!(&lines[..], [_, own] if own.contains(warning)), "{lines:?}");
+    }
+    let durations =
+        Case { recordings: Recordings::new(None, vec!["b.wav".into()]), ..Case::new(&[("b.xlsx", "PK")]) };
+    assert_refused(durations.read(""), "b.xlsx", "save it as CSV");
     assert_refused(beside("june.csv", &table.replace(",2,", ",x,")), "june.csv:2", "not a number");
-    assert_refused(beside("b.xlsx", "PK"), "b.xlsx", "save it as CSV");
     assert_refused(beside("b.selections.txt", "Selection"), "b.selections.txt", "no header");
     assert!(
         beside("june.csv", "take,from,to,who\nb.wav,1,2,Frog\n").unwrap()[1]
@@ -352,6 +374,11 @@ fn detections_are_pooled_by_recording_and_kept_apart_by_threshold() {
         let read = points(&files).unwrap();
         assert!(read.len() == 1 && pooled.split(", ").all(|clip| read[0].contains(clip)), "{read:?}");
     }
+    assert_refused(
+        points(&[("north.tsv", &a), ("south.tsv", "file,t0,t1,label\nb_0.5,1,2,Owl")]),
+        "south.tsv:1",
+        "--detections-onset-column",
+    );
     let by_threshold = [format!("Some(0.1) {pooled}"), "Some(0.9) a: 0-1 Owl".into()];
     for files in [
         &[("th_0.1.tsv", &*both), ("th_0.9.tsv", &a)][..],

@@ -58,6 +58,8 @@ fn every_way_of_saving_gives_the_same_events() {
         CLEAN.replace(HEADER, "File Name\tONSET (s)\tOffset\tEvent label\n"),
         CLEAN.replace("b.wav", &format!("{HEADER}b.wav")),
         CLEAN.trim_end().into(),
+        format!("Survey 12 05 2023\n{CLEAN}"),
+        format!("Site,52.1,-1.3,north\n{CLEAN}"),
         CLEAN.replace(HEADER, ""),
         CLEAN.replace(HEADER, "System output\n\n").replace("\t\t\t", ""),
         CLEAN.replace(HEADER, "").replace('\t', " "),

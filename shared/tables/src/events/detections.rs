@@ -9,7 +9,7 @@ use super::file::{EventFile, Form};
 use super::{EventTable, folder, join, raven};
 use crate::error::{Error, Result, counted};
 use crate::faults::Faults;
-use crate::folder::{final_decimal, threshold_in_name};
+use crate::folder::{final_decimal, is_table, threshold_in_name};
 use crate::names::clip_id;
 use crate::options::Reading;
 use crate::recordings::Recordings;
@@ -86,10 +86,6 @@ fn read_threshold_folders(path: &Path, reading: &Reading, faults: &mut Faults) -
         );
     }
     Ok((!groups.is_empty()).then_some(groups))
-}
-
-fn is_table(name: &str) -> bool {
-    [".tsv", ".csv"].iter().any(|ending| name.to_lowercase().ends_with(ending))
 }
 
 /// Files that cover different clips are parts of one operating point. Tables that cover the same clips, or that are

@@ -13,7 +13,7 @@ use super::{ClipEvents, Event, raven};
 use crate::columns::Column;
 use crate::error::{Error, Result};
 use crate::faults::{Faults, join_group};
-use crate::folder::{recording_of, threshold_in_name};
+use crate::folder::{is_table, recording_of, threshold_in_name};
 use crate::names::{Grouped, Spellings};
 use crate::options::{Reading, Role};
 use crate::recordings::{Place, Recordings};
@@ -109,6 +109,7 @@ impl EventFile {
         let path = folder.join(name);
         let mut file = Self::new(&path, name, reading, true);
         let is_expected = file.is_expected(reading);
+        let is_detections = reading.role == Role::Detections;
         let mut is_events = is_expected;
         let outcome = with_any_text(&path, |text, malformed| {
             let clues = Clues {
@@ -116,8 +117,7 @@ impl EventFile {
                 is_named: file.is_named,
                 may_have_title: file.is_named,
             };
-            let is_empty = text.trim().is_empty();
-            if is_empty && !file.is_named {
+            if text.trim().is_empty() && !(file.is_named && is_expected) {
                 // pandas writes nothing for a threshold at which nothing is detected.
                 file.form = Form::Table;
                 return Ok(());
@@ -125,13 +125,29 @@ impl EventFile {
             let table = match find(&path, text, reading, clues) {
                 Ok(table) => table,
                 Err(_) if !is_expected && !has_numbers(text) => return Ok(()),
-                Err(error) => return Err(malformed.unwrap_or(error)),
+                Err(error) => {
+                    // The error has a line if a header has some of the columns. Without that table, a system would
+                    // seem to have missed all that it holds.
+                    is_events |= is_detections && is_table(name) && error.line.is_some();
+                    return Err(malformed.unwrap_or(error));
+                }
             };
-            if !is_expected && reading.role != Role::Detections && !holds_events(&table) {
-                return Err(table.header_error("it has times, but no column of labels"));
+            if !is_expected && !is_detections {
+                if !holds_events(&table) {
+                    return Err(table.header_error("it has times, but no column of labels"));
+                }
+                let is_plain = table.has_header() && !table.header.is_ravens();
+                if is_plain && !file.is_named && clip_column(&table, reading.role, false)? == ClipColumn::None
+                {
+                    return Err(names_no_recording(&table, reading.role));
+                }
             }
-            is_events = true;
-            malformed.map_or_else(|| file.add_rows(&table, reading), Err)
+            let outcome = malformed.map_or_else(|| file.add_rows(&table, reading), Err);
+            // A list of sites may look like events without a header, until its rows are read.
+            let is_guess = !table.has_header() && file.form == Form::Table;
+            is_events |=
+                outcome.is_ok() || !is_guess || file.clips.iter().any(|clip| clip.recording.is_some());
+            outcome
         });
         match outcome {
             Ok(()) if !is_events => Found::Other,
@@ -151,7 +167,9 @@ impl EventFile {
         let says_so = || ["label", "annotation", "audacity", "raven"].iter().any(|word| words.contains(word));
         self.is_named && (words.is_empty() || says_so())
             || words.ends_with(".selections")
-            || reading.role == Role::Detections && threshold_in_name(&self.name).is_some()
+            || reading.role == Role::Detections
+                && is_table(&self.name)
+                && threshold_in_name(&self.name).is_some()
     }
 
     /// Whether it has any event.

@@ -42,7 +42,7 @@ pub(super) fn read_all(folder: &Path, reading: &Reading, faults: &mut Faults) ->
         }
     }
     add_warnings(folder, doubts, faults);
-    refuse_unread(folder, &unread, &files, reading.recordings, faults);
+    report_unread(folder, &unread, &files, reading.recordings, faults);
     Ok(files)
 }
 
@@ -65,8 +65,9 @@ fn other_inputs_within(folder: &Path, reading: &Reading) -> Vec<PathBuf> {
     reading.other_inputs.iter().filter_map(within).filter(|other| other != Path::new("")).collect()
 }
 
-/// A recording whose only annotations are in a format that is not read would pass for one without events.
-fn refuse_unread(
+/// Names the files in other formats that are all that a recording has. With a table of durations that is an error, since
+/// the recording would pass for one without events. With audio it is left out, as any without annotations is.
+fn report_unread(
     folder: &Path,
     unread: &[String],
     files: &[EventFile],
@@ -77,14 +78,19 @@ fn refuse_unread(
         return;
     }
     let covered: HashSet<usize> = files.iter().flat_map(|file| known_recordings(file, recordings)).collect();
+    let mut errors = Vec::new();
     for name in unread {
         if let Place::Recording(index) = recordings.find(recording_of(name, &|name| recordings.knows(name)))
             && !covered.contains(&index)
         {
             let cause =
                 "this format is not read; save it as CSV or tab-separated text, or move it out of the folder";
-            faults.unread.push(Error::in_file(&folder.join(name), cause));
+            errors.push(Error::in_file(&folder.join(name), cause));
         }
+    }
+    match recordings.folder() {
+        Some(_) => add_warnings(folder, errors.iter().map(Error::to_string).collect(), faults),
+        None => faults.unread.append(&mut errors),
     }
 }
 
@@ -110,12 +116,8 @@ pub(super) fn choose(
             faults.warnings.push(format!("{}: {what}, not read: {}", folder.display(), counted(&names)));
         }
     };
-    let covered_by = |files: &[EventFile], counts: &dyn Fn(&EventFile) -> bool| -> HashSet<usize> {
-        files.iter().filter(|file| counts(file)).flat_map(|file| known_recordings(file, recordings)).collect()
-    };
 
-    // A detector writes its output beside the recordings, where annotations often lie too. One of its selection tables
-    // that is all there is for its recordings has likely been checked by hand, and counts.
+    // A detector writes its output beside the recordings, where annotations often lie too.
     let is_output = |file: &EventFile| {
         let recording =
             || recordings.find(&file.recording).recording().map_or("", |index| &recordings.names()[index]);
@@ -124,37 +126,44 @@ pub(super) fn choose(
             && is_named_as_output(&file.name, recording())
     };
     if files.iter().any(is_output) && !files.iter().all(is_output) {
-        let annotated = covered_by(&files, &|file| !is_output(file));
-        let is_second =
-            |file: &EventFile| known_recordings(file, recordings).any(|index| annotated.contains(&index));
-        let what = "files that are named as a system's output";
-        leave_out(&mut files, what, &|file| is_output(file) && (file.form != Form::Raven || is_second(file)));
+        leave_out(&mut files, "files that are named as a system's output", &is_output);
     }
 
     // Generators and detectors write both a file for each recording and a table of them all.
     let is_table = |file: &EventFile| file.form == Form::Table && !file.is_named;
     if files.iter().any(is_table) {
-        let covered = covered_by(&files, &|file| !is_table(file));
+        let own_files = files.iter().filter(|file| !is_table(file));
+        let covered: HashSet<usize> = own_files.flat_map(|file| known_recordings(file, recordings)).collect();
         let names_any = |file: &EventFile| known_recordings(file, recordings).next().is_some();
         if files.iter().any(names_any) {
             let is_foreign = |file: &EventFile| is_table(file) && !file.clips.is_empty() && !names_any(file);
             leave_out(&mut files, "tables that name none of the recordings", &is_foreign);
         }
         let is_covered = |file: &EventFile| {
-            is_table(file)
-                && names_any(file)
-                && known_recordings(file, recordings).all(|index| covered.contains(&index))
+            let mut known = known_recordings(file, recordings);
+            let has_own_file = |index| covered.contains(&index);
+            // Detections that were left out would count as misses, so there only a mere repeat is.
+            match reading.role {
+                Role::Detections => is_table(file) && names_any(file) && known.all(has_own_file),
+                Role::Set | Role::Truth => is_table(file) && known.any(has_own_file),
+            }
         };
-        leave_out(&mut files, "tables whose recordings all have files of their own", &is_covered);
-        for file in files.iter_mut().filter(|file| is_table(file)) {
+        leave_out(&mut files, "tables of recordings that have files of their own", &is_covered);
+        for file in files.iter_mut().filter(|file| is_table(file) && !covered.is_empty()) {
             let shared = known_recordings(file, recordings).find(|index| covered.contains(index));
             if let Some(index) = shared {
                 let cause = format!(
                     "some recordings of this table, such as {:?}, also have files of their own, and others have none; \
-                     keep each recording's events in one place, or move the table out of the folder",
+                     keep each recording's detections in one place, or move the table out of the folder",
                     recordings.names()[index]
                 );
                 file.faults.unread.push(Error::in_file(&file.path, cause));
+            } else if reading.role != Role::Detections {
+                file.faults.warnings.push(format!(
+                    "{}: read as the annotations of {} more recordings; if it is a system's output, move it out of the folder",
+                    file.path.display(),
+                    file.clips.len()
+                ));
             }
         }
     }

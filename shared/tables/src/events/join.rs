@@ -186,6 +186,12 @@ impl<'a> Joined<'a> {
                 )),
             };
         }
+        // A removable disk gets another letter from one day to the next.
+        let is_on_drive = |path: &[String]| path.len() > 2 && path[0].ends_with(':');
+        if is_on_drive(&path) && is_on_drive(&earlier_path) && path[1..] == earlier_path[1..] && !is_same_file
+        {
+            return Ok(());
+        }
         // A whole path agrees with a name that is its tail.
         if is_absolute(&earlier_path) && earlier_path.ends_with(&path) && !is_same_file {
             return Ok(());
@@ -207,16 +213,19 @@ impl<'a> Joined<'a> {
     }
 }
 
-/// A recording may have been moved since its own table was saved. So a path outside the folder of audio still means
+/// A recording may have been moved since its own table was saved. So a path in another folder still means
 /// the recording that its table is named after, unless another name does. Returns those paths.
 fn trust_own_tables(files: &[EventFile], places: &mut [Place], recordings: &Recordings) -> Vec<String> {
-    if !places.contains(&Place::Outside) {
+    let is_elsewhere = |place: &Place| matches!(place, Place::Outside | Place::Unknown);
+    if !places.iter().any(is_elsewhere) {
         return Vec::new();
     }
     let claimed = HashSet::from_iter(places.iter().filter_map(Place::recording));
     let clips = files.iter().flat_map(|file| file.clips.iter().map(move |clip| (file, &clip.filename)));
     let mut moved = Vec::new();
-    for ((file, path), place) in clips.zip(places).filter(|(_, place)| **place == Place::Outside) {
+    for ((file, path), place) in
+        clips.zip(places).filter(|((file, _), place)| file.form == Form::Raven && is_elsewhere(place))
+    {
         let own = recordings.exactly(&file.recording).filter(|_| raven::is_namesake(path, &file.recording));
         if let Some(index) = own.filter(|index| !claimed.contains(index)) {
             *place = Place::Recording(index);

@@ -29,7 +29,10 @@ pub(super) fn find<'a>(
     clues: Clues,
 ) -> Result<Table<'a>> {
     let bare = |may_have_title| headerless::find(path, text, Clues { may_have_title, ..clues });
-    if let Some(table) = bare(false).filter(|_| clues.is_named || !text.trim().is_empty()) {
+    // A title such as `Survey 12 05 2023` has the shape of a row too, so only Audacity's own shape goes before a header.
+    let is_audacitys =
+        |table: &Table| table.separator() != b' ' && table.header.cells[0] == Column::Onset.name();
+    if let Some(table) = clues.is_named.then(|| bare(false)).flatten().filter(is_audacitys) {
         return Ok(table);
     }
     let columns = &USUAL[usize::from(clues.is_named)..];
@@ -40,7 +43,8 @@ pub(super) fn find<'a>(
             error.cause +=
                 &format!("; without a header, each row must hold {name}a start and an end in seconds");
         }
-        (clues.may_have_title && !text.trim().is_empty()).then(|| bare(true)).flatten().ok_or(error)
+        let table = bare(false).or_else(|| clues.may_have_title.then(|| bare(true))?);
+        table.filter(|_| !text.trim().is_empty()).ok_or(error)
     })
 }
 
