@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -62,6 +62,8 @@ pub struct Artifacts {
     place: Place,
     large_uploads: Arc<Semaphore>,
     runtime: Option<Handle>,
+    /// The file that shows this to be the place where the state's artifacts were stored.
+    mark: Arc<OnceLock<String>>,
 }
 
 #[derive(Debug, Clone)]
@@ -97,6 +99,7 @@ impl Artifacts {
             place,
             large_uploads: Semaphore::new(LARGE_UPLOADS).into(),
             runtime: Handle::try_current().ok(),
+            mark: Arc::default(),
         }
     }
 
@@ -131,8 +134,32 @@ impl Artifacts {
     /// Leaves an empty file with a new name, by which other coordinators can tell that they see the same place.
     pub async fn leave_mark(&self) -> anyhow::Result<String> {
         let mark = format!("cluster-{:016x}", getrandom::u64()?);
-        self.store()?.put(&mark.as_str().into(), Vec::new().into()).await.map_err(ArtifactError::from)?;
+        self.put_mark(&mark).await?;
         Ok(mark)
+    }
+
+    /// Leaves an empty file called `mark`.
+    pub async fn put_mark(&self, mark: &str) -> Result<(), ArtifactError> {
+        self.store()?.put(&mark.into(), Vec::new().into()).await?;
+        Ok(())
+    }
+
+    /// Names the mark that [`Artifacts::is_marked`] looks for. A state has one mark for life.
+    pub fn expect_mark(&self, mark: String) {
+        self.mark.get_or_init(|| mark);
+    }
+
+    /// Whether the state's mark is here. If not, a missing file may only mean a wrong option or an empty mount.
+    pub async fn is_marked(&self) -> Result<bool, ArtifactError> {
+        let Some(mark) = self.mark.get() else { return Ok(false) };
+        let is_marked = self.has_mark(mark).await?;
+        if !is_marked {
+            tracing::warn!(
+                "the earlier artifacts are not here, since the file {mark} is missing, so no lost file is made again. \
+                 Check --artifacts and its mount. If they are gone for good, put an empty file of that name there"
+            );
+        }
+        Ok(is_marked)
     }
 
     /// Whether `mark` was left here.
@@ -246,6 +273,11 @@ impl Artifacts {
     pub async fn write_score_file(&self, file: u64, lines: Vec<u8>) -> Result<(), ArtifactError> {
         self.store()?.put(&score_key(file), lines.into()).await?;
         Ok(())
+    }
+
+    /// Whether that file of scores is there.
+    pub async fn has_score_file(&self, file: u64) -> Result<bool, ArtifactError> {
+        self.has(&score_key(file)).await
     }
 
     /// Some ranges of a file of scores. `None` if the file is not there.

@@ -18,7 +18,9 @@ pub struct UnknownJob(String);
 impl Cluster {
     /// Of the job whose id is `id`.
     pub fn job_files(&self, id: &str) -> Result<JobFiles, UnknownJob> {
-        let (plan, index) = self.find_job(id).ok_or_else(|| UnknownJob(id.into()))?;
+        let mut plans = self.plans().keys().filter_map(|name| self.plan_to_read(name).ok());
+        let found = plans.find_map(|plan| Some((plan, plan.find_job(id)?)));
+        let (plan, index) = found.or_else(|| self.find_job(id)).ok_or_else(|| UnknownJob(id.into()))?;
         let job = &plan.jobs()[index];
         let ids = [plan.inspection(job)].into_iter().chain(job.tasks.iter().flat_map(JobTasks::all));
         let records = ids.filter_map(|id| self.scheduler().tasks().get(id));

@@ -47,10 +47,30 @@ impl TaskRecord {
         if let Kind::Meter(result) = self.answer()? { Some(result) } else { None }
     }
 
+    /// The attempts that led to the task's result, or all of them while it has none. Work that was done again from
+    /// the start counts once, and a repeat counts only when it has succeeded.
+    pub fn attempts_of_result(&self) -> &[Attempt] {
+        let attempts = self.last_success().map_or(&self.attempts[..], |last| &self.attempts[..=last]);
+        &attempts[attempts.iter().rposition(|attempt| attempt.starts_over).unwrap_or(0)..]
+    }
+
+    /// The index of the latest attempt that succeeded.
+    pub fn last_success(&self) -> Option<usize> {
+        self.attempts.iter().rposition(|attempt| attempt.end() == End::Succeeded)
+    }
+
+    /// Whether the task has been queued again after it had succeeded, as when its files were lost.
+    pub fn was_reopened(&self) -> bool {
+        let successes = self.attempts.iter().filter(|attempt| attempt.end() == End::Succeeded).count();
+        successes > usize::from(self.state() == crate::task_record::State::Succeeded)
+    }
+
     /// The numerics version of each attempt whose work is in the task's result or its checkpoint.
     pub fn numerics_versions(&self) -> impl Iterator<Item = u32> {
-        let kept =
-            self.attempts.iter().filter(|attempt| attempt.progressed || attempt.end() == End::Succeeded);
+        let kept = self
+            .attempts_of_result()
+            .iter()
+            .filter(|attempt| attempt.progressed || attempt.end() == End::Succeeded);
         kept.map(|attempt| attempt.numerics_version.unwrap_or(UNRECORDED_NUMERICS_VERSION))
     }
 

@@ -58,15 +58,21 @@ impl Cluster {
         plan.ok_or_else(|| Refusal::UnknownSweep { name: name.into(), known: self.names() })
     }
 
+    /// The submission whose results and files are read: the latest that has passed inspection, if any has. A
+    /// submission may wait for its inspection for days, and has nothing to show until then.
+    pub fn plan_to_read(&self, name: &str) -> Result<&Plan, Refusal> {
+        self.plans_of(name).find(|plan| plan.is_inspected()).map_or_else(|| self.plan(name), Ok)
+    }
+
     /// The plan and the index of the job whose id is `id`.
     pub fn find_job(&self, id: &str) -> Option<(&Plan, usize)> {
         self.current_plans().find_map(|plan| Some((plan, plan.find_job(id)?)))
     }
 
-    /// A copy of one of the sweep's revisions, or else of the latest, with its tasks' records.
+    /// A copy of one of the sweep's revisions, or else of [the one to read](Cluster::plan_to_read), with its tasks' records.
     pub fn snapshot(&self, name: &str, revision: Option<u32>) -> Result<Snapshot, Refusal> {
         let latest = self.plan(name)?.record().revision;
-        let asked = revision.unwrap_or(latest);
+        let asked = revision.unwrap_or(self.plan_to_read(name)?.record().revision);
         let plan = match self.plans_of(name).find(|plan| plan.record().revision == asked) {
             Some(plan) => plan.clone(),
             None => {

@@ -33,6 +33,7 @@ pub struct Cluster {
     /// The revisions before those, oldest first.
     history: BTreeMap<String, Vec<Submission>>,
     submissions: u64,
+    marked_at: Option<Millis>,
     writes: Vec<Write>,
     /// Sweeps that have just passed inspection and rely on earlier results, whose files may have been lost since.
     pub sweeps_to_check: Vec<String>,
@@ -113,7 +114,7 @@ impl Cluster {
         self.plans.keys().filter_map(|name| self.plan(name).ok())
     }
 
-    /// The scheduler, for moving scores out of the records that have just been loaded.
+    /// The scheduler, for changes to records that no plan has to hear of.
     pub fn scheduler_mut(&mut self) -> &mut Scheduler {
         &mut self.scheduler
     }

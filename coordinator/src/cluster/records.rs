@@ -23,6 +23,7 @@ const SWEEPS: &str = "sweeps";
 const TASKS: &str = "tasks";
 /// It outlives a deleted sweep, so that no later submission takes that one's inspections for its own.
 const SUBMISSIONS: &str = "submissions";
+const MARKED_AT: &str = "marked_at";
 
 impl Cluster {
     /// Carries on from everything that `load` visits. Attempts that were under way still are, until their workers'
@@ -69,6 +70,21 @@ impl Cluster {
         writes
     }
 
+    /// The time after which the mark among a state folder's artifacts is named, once it has a name.
+    pub fn marked_at(&self) -> Option<Millis> {
+        self.marked_at
+    }
+
+    /// Gives the mark its name.
+    pub fn set_marked_at(&mut self, time: Millis) {
+        self.marked_at = Some(time);
+        self.writes.push(Write {
+            table: COUNTERS,
+            key: MARKED_AT.into(),
+            value: Some(time.to_string().into()),
+        });
+    }
+
     fn load(
         &mut self,
         table: &str,
@@ -81,6 +97,7 @@ impl Cluster {
                 submissions.entry(submission.parse()?).or_default().changes.push(Message::decode(bytes)?);
             }
             (COUNTERS, _) if key == SUBMISSIONS => self.submissions = str::from_utf8(bytes)?.parse()?,
+            (COUNTERS, _) if key == MARKED_AT => self.marked_at = Some(str::from_utf8(bytes)?.parse()?),
             (DRAINED, _) => self.scheduler.load_drained(key),
             (SWEEPS, _) => submissions.entry(key.parse()?).or_default().record = Message::decode(bytes)?,
             (TASKS, _) => self.scheduler.load_task(bytes, &mut self.effects)?,

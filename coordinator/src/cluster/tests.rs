@@ -1,17 +1,17 @@
 //! Stories of what users do to their sweeps.
 
-use sedcoord_proto::artifact::MODEL;
+use sedcoord_proto::artifact::{CHECKPOINT, MODEL};
 use sedcoord_proto::device::Kind::Cuda;
 use sedcoord_proto::failure::Kind;
 use sedcoord_proto::report::End;
 use sedcoord_proto::stop::Reason;
 use sedcoord_proto::{
-    Artifact, Energy, Outlook, Phase, Progress, Report, StatusRequest, Stopped, SweepStatus,
+    Artifact, Energy, Fault, Outlook, Phase, Progress, Report, StatusRequest, Stopped, SweepStatus,
 };
 use serde_json::{Value, json};
 
 use super::*;
-use crate::testing::{Lab, energy, failure, sweep, user};
+use crate::testing::{Lab, device, energy, failure, joined, sweep, user};
 
 impl Lab {
     fn status(&self, name: &str) -> SweepStatus {
@@ -283,4 +283,91 @@ fn a_lost_model_is_made_again_for_every_sweep_that_has_it_and_its_scores_last_un
     assert_eq!(psds(&lab), Value::Null);
     lab.run();
     assert_eq!([lab.states("a"), lab.states("b")], [(); 2].map(|()| json!(["succeeded", ["succeeded"]])));
+}
+
+/// A finished sweep of one job whose model has just been found to be lost, and that job's checkpoint.
+fn with_lost_model(text: &str) -> (Lab, Artifact) {
+    let mut lab = Lab::with_gpu();
+    lab.submit("a", text);
+    lab.run_until("train");
+    let task = lab.running[0].1.id.clone().unwrap().task;
+    let model = Artifact { task, attempt: 1, name: MODEL.into() };
+    let checkpoint = model.named(CHECKPOINT);
+    lab.handle(Event::Stored { artifact: checkpoint.clone(), checkpoint_step: Some(1) });
+    lab.handle(Event::Stored { artifact: model.clone(), checkpoint_step: None });
+    lab.run();
+    lab.act(|cluster, now| cluster.make_again(&[model], now));
+    (lab, checkpoint)
+}
+
+#[test]
+fn work_that_is_done_again_counts_once_for_the_job_and_in_full_for_the_sweep() {
+    let joules = |lab: &Lab| {
+        let energy = lab.results("a")["jobs"][0]["energy"].take();
+        json!([energy["train_joules"], energy["total_joules"]])
+    };
+    for (resumes, expected) in [(false, [120.0, 128.0]), (true, [240.0, 253.0])] {
+        let (mut lab, checkpoint) = with_lost_model("");
+        if !resumes {
+            lab.act(|cluster, _| cluster.scheduler_mut().note_lost_checkpoint(&checkpoint));
+        }
+        assert_eq!(joules(&lab), json!([120.0, 128.0]));
+        lab.run();
+        lab.restart();
+        assert_eq!(joules(&lab), json!(expected));
+        assert_eq!(lab.results("a")["total_joules"]["nvml"], 306.0);
+    }
+}
+
+#[test]
+fn a_job_keeps_its_rank_when_a_budget_or_a_user_stops_the_remaking_of_its_model() {
+    let assert_ranked = |lab: &Lab| {
+        let results = lab.results("a");
+        assert_eq!(results["jobs"][0]["state"], "cancelled");
+        let (trial, job) = (&results["summary"][0], &results["jobs"][0]);
+        assert!(trial["rank"] == 1 && trial["score"]["mean"] == job["objective"], "{trial}");
+        assert_eq!(job["tests"]["dev_test"]["student"]["psds1"], 0.25);
+        assert_eq!(job["energy"]["train_joules"], 120.0);
+    };
+    let budget = "search.budget_kwh = 1e-5";
+    let (mut lab, _) = with_lost_model(budget);
+    assert_ranked(&lab);
+    lab.submit("a", budget);
+    lab.run();
+    assert_ranked(&lab);
+
+    let (mut lab, _) = with_lost_model("");
+    lab.cancel("a");
+    lab.obey_stop();
+    assert_ranked(&lab);
+    lab.restart();
+    assert_ranked(&lab);
+}
+
+#[test]
+fn a_worker_that_joins_with_a_faulty_device_gets_no_task_for_it() {
+    let mut lab = Lab::with_gpu();
+    lab.submit("a", "seeds = [1, 2]");
+    lab.run_until("train");
+    let mut event = joined("v", vec![device("d", Cuda, "H100")]);
+    let Event::Joined { capabilities, .. } = &mut event else { unreachable!() };
+    capabilities.faults.push(Fault { device: Some("d".into()), reason: "it is resting".into() });
+    lab.handle(event);
+    assert_eq!(lab.running.len(), 1);
+    lab.handle(Event::Health { worker: "v".into(), faults: Vec::new() });
+    assert_eq!(lab.running.len(), 2);
+}
+
+#[test]
+fn results_and_files_stay_readable_while_a_new_submission_waits_for_its_inspection() {
+    let mut lab = finished("");
+    let before = lab.results("a");
+    lab.restart();
+    lab.submit("a", "seeds = [42, 7]");
+    let results = lab.results("a");
+    assert_eq!([&results["jobs"], &results["revision"]], [&before["jobs"], &before["revision"]]);
+    assert!(results["warnings"].to_string().contains("yet to pass inspection"), "{results}");
+    let is_finished = |id| lab.cluster.job_files(id).unwrap().finished;
+    assert_eq!(["a-default-t1-s42", "a-default-t1-s7"].map(is_finished), [true, false]);
+    assert_eq!(lab.status("a").revision, 2);
 }

@@ -109,6 +109,7 @@ impl Plan {
         }
         for job in &stop.jobs {
             self.watch_pruned_run(*job as usize, scheduler.tasks());
+            self.update_objective(*job as usize, scheduler.tasks());
             self.refresh(*job as usize, scheduler.tasks());
         }
         self.note(Kind::Stop(stop));
@@ -121,8 +122,7 @@ impl Plan {
         self.halted |= stop.halts_sweep;
         self.cancelled |= stop.reason() == Reason::Cancelled && !stop.jobs.is_empty();
         for job in &stop.jobs {
-            let job = &mut self.jobs[*job as usize];
-            (job.stopped, job.objective) = (Some(stop.reason()), None);
+            self.jobs[*job as usize].stopped = Some(stop.reason());
         }
     }
 

@@ -21,7 +21,7 @@ pub struct Job {
     pub state: State,
     /// Why it was stopped before it had finished.
     pub stopped: Option<Reason>,
-    /// What training reached on validation data. A stopped job has none.
+    /// What training reached on validation data. A stopped job has none, unless it was to replace a lost model.
     pub objective: Option<f64>,
 }
 

@@ -172,9 +172,9 @@ impl Plan {
             self.jobs[job].tasks.clone().expect("it has been inspected");
         self.ask(&train, Role::Train, job, tasks);
         self.watch_pruned_run(job, tasks);
+        self.update_objective(job, tasks);
         if self.jobs[job].stopped.is_none() && tasks.state(&train) == TaskState::Succeeded {
             let record = tasks.get(&train).expect("it has succeeded");
-            self.jobs[job].objective = record.trained().and_then(|trained| trained.validated_objective());
             self.pace.trainings += 1;
             self.pace.training_millis += device_millis(&record);
             // Metering takes a device for a minute. So it comes only now, when it delays no first training step and

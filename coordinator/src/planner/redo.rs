@@ -24,12 +24,11 @@ impl Plan {
     /// Takes each job that has one of the `reopened` tasks back to the first of them.
     pub fn redo(&mut self, reopened: &BTreeSet<TaskId>, tasks: &Tasks) {
         for index in 0..self.jobs.len() {
-            let job = &mut self.jobs[index];
+            let job = &self.jobs[index];
             let is_affected = job.tasks.iter().flat_map(|ids| ids.all()).any(|id| reopened.contains(id));
             if !is_affected || job.stopped.is_some() {
                 continue;
             }
-            job.objective = None;
             for id in job.tasks.iter().flat_map(|ids| &ids.evaluations) {
                 let Some(watch) = self.watched.get_mut(id) else { continue };
                 watch.jobs.retain(|watcher| *watcher as usize != index);
@@ -42,6 +41,16 @@ impl Plan {
             self.successes += 1;
             self.pursue(index, tasks);
         }
+    }
+
+    /// A job whose model is to be made again keeps its objective, and so its rank, even if it is then stopped.
+    pub(super) fn update_objective(&mut self, index: usize, tasks: &Tasks) {
+        let job = &mut self.jobs[index];
+        let train = job.tasks.as_ref().and_then(|ids| tasks.get(&ids.train));
+        let counted = train.filter(|train| {
+            job.stopped.is_none_or(|reason| reason != Reason::Pruned && train.was_reopened())
+        });
+        job.objective = counted.and_then(|train| train.trained()?.validated_objective());
     }
 
     /// Keeps track of the job's training if that still runs although the job is pruned.

@@ -91,7 +91,8 @@ impl JobEnergy {
         evaluations: impl Iterator<Item = (&'a String, &'a TaskRecord)>,
         grams_co2_per_kwh: Option<f64>,
     ) -> Option<Self> {
-        let (attempt, device) = (train.attempts.last()?, train.last_rank()?.on());
+        let attempt = train.attempts_of_result().last()?;
+        let device = attempt.ranks.first()?.on();
         let source = device.source().name();
         let mut phases = PhaseEnergy::of(train, None);
         let training =

@@ -47,7 +47,7 @@ impl PhaseEnergy {
     /// Extraction is left out: it is the sweep's cost, whichever task did it.
     pub(super) fn of(task: &TaskRecord, test_set: Option<&String>) -> Vec<Self> {
         let mut parts = BTreeMap::new();
-        for attempt in &task.attempts {
+        for attempt in task.attempts_of_result() {
             let mut phases = BTreeSet::new();
             for energy in attempt.ranks.iter().flat_map(|rank| &rank.energy) {
                 phases.extend(energy.seconds.keys().chain(energy.joules.keys()).copied());

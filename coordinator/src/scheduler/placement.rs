@@ -189,6 +189,8 @@ impl Scheduler {
             ranks,
             started_at: now,
             waited_millis,
+            starts_over: record.artifact(CHECKPOINT).is_none()
+                && record.last_success().is_some_and(|last| last + 1 == record.attempts.len()),
             numerics_version: Some(NUMERICS_VERSION),
             ..Attempt::default()
         };

@@ -10,6 +10,7 @@ use super::Millis;
 
 /// Attempts that a machine's failure ended before they stored a new checkpoint.
 const MAX_FRUITLESS_ATTEMPTS: usize = 3;
+/// Likewise for a lack of memory, which on a shared machine may be due to another process.
 const MAX_OUT_OF_MEMORY: usize = 2;
 /// The data may be absent from some workers only, so a failed inspection goes to the next, up to this many.
 const MAX_FAILED_INSPECTIONS: usize = 32;
@@ -33,9 +34,8 @@ pub(super) fn final_failure(record: &TaskRecord, can_move: impl FnOnce() -> bool
             (is_settled || !can_move()).then(|| by_worker(&failed))
         }
         Kind::Input | Kind::Job => Some(failure.clone()),
-        Kind::OutOfMemory => {
-            (alike.count() >= MAX_OUT_OF_MEMORY).then(|| because("out of memory again".into()))
-        }
+        Kind::OutOfMemory => (alike.filter(|attempt| !attempt.progressed).count() >= MAX_OUT_OF_MEMORY)
+            .then(|| because("out of memory again".into())),
         Kind::StaleFiles => (!can_move()).then(|| {
             let Failure { message, .. } = by_worker(&Vec::from_iter(alike));
             Failure::new(

@@ -76,6 +76,18 @@ impl Scheduler {
         Some(id)
     }
 
+    /// Takes note that a task has to do without this checkpoint. If it had succeeded before, all of its work is then
+    /// a repeat.
+    pub fn note_lost_checkpoint(&mut self, lost: &Artifact) {
+        let Some((id, _)) = self.running.get_key_value(lost.task.as_str()) else { return };
+        let record = self.tasks.running(id);
+        if let Some(last) =
+            record.last_success().filter(|_| record.artifact(&lost.name).as_ref() == Some(lost))
+        {
+            self.tasks.edit(id).attempts[last + 1].starts_over = true;
+        }
+    }
+
     /// Makes the task unfinished, with a new allowance of attempts. An attempt that is under way will not count.
     pub fn reopen(&mut self, id: &TaskId, now: Millis, effects: &mut Effects) {
         match self.tasks.state(id) {

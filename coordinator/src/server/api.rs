@@ -159,7 +159,9 @@ impl Coordinator for Api {
         let caller = read_caller(caller)?;
         let look = move |core: &Core| {
             let (name, job) = core.cluster.resolve(&target, &caller)?;
-            Ok::<_, Refusal>((core.cluster.snapshot(&name, None)?, job))
+            // The job's index is one in this revision.
+            let revision = core.cluster.plan(&name)?.record().revision;
+            Ok::<_, Refusal>((core.cluster.snapshot(&name, Some(revision))?, job))
         };
         let (sweep, job) = self.engine.read(look).await??;
         let lost = lost_files(sweep, job, &self.artifacts).await;

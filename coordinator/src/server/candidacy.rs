@@ -173,6 +173,7 @@ async fn check_cluster(election: &mut Election, office: &Office) -> anyhow::Resu
             election.key("artifacts")
         ))
     );
+    office.artifacts.expect_mark(mark);
     Ok(())
 }
 

@@ -10,6 +10,7 @@ pub(crate) mod chunks;
 mod engine;
 mod file_check;
 mod front;
+mod mark;
 mod metrics;
 mod office;
 #[cfg(feature = "etcd")]

@@ -1,6 +1,7 @@
 //! Moves the full scores in workers' results to [files](crate::score_files), before the engine sees the results.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use sedcoord_proto::report::End;
@@ -12,6 +13,8 @@ use crate::score_files;
 
 /// The most results that share a file.
 const BATCH: usize = 512;
+/// A worker's other messages wait behind its scores, so this must be far shorter than its lease.
+const MAX_WAIT: Duration = Duration::from_secs(3);
 
 struct Request {
     scores: NetworkScores,
@@ -31,6 +34,10 @@ impl ScoreWriter {
         tokio::spawn(async move {
             let mut batch = Vec::new();
             while queue.recv_many(&mut batch, BATCH).await > 0 {
+                batch.retain(|request| !request.reply.is_closed());
+                if batch.is_empty() {
+                    continue;
+                }
                 let scores = batch.iter_mut().map(|request| &mut request.scores).collect();
                 if let Err(error) = score_files::store(&artifacts, scores).await {
                     tracing::warn!("some scores stay in the state until the next restart: {error}");
@@ -41,7 +48,7 @@ impl ScoreWriter {
         Self { requests, in_flight: Arc::default() }
     }
 
-    /// Leaves only the overall scores in `reports`, if the rest can be stored. The guard is to be held until the
+    /// Leaves only the overall scores in `reports`, if the rest can be stored in time. The guard is to be held until the
     /// reports are in the engine's queue.
     pub async fn move_scores(&self, reports: &mut [Report]) -> Option<RwLockReadGuard<'_, ()>> {
         let results = reports.iter_mut().filter_map(|report| match &mut report.end {
@@ -59,7 +66,11 @@ impl ScoreWriter {
             *scores = answer.await.ok()?;
             Some(())
         });
-        join_all(moves).await;
+        if tokio::time::timeout(MAX_WAIT, join_all(moves)).await.is_err() {
+            tracing::warn!(
+                "some scores stay in the state until the next restart: the artifact storage is slow"
+            );
+        }
         Some(guard)
     }
 

@@ -47,14 +47,15 @@ impl Standing {
     }
 
     /// `/healthz` ignores etcd and the disk, which a restart would not mend. `/readyz` passes on a standby, or a
-    /// rolling update would wait for ever.
+    /// rolling update would wait for ever. `/readyz/api` leaves out the artifacts, because users must still reach a
+    /// leader whose storage is full.
     pub fn probes(&self) -> axum::Router {
         let roles = self.0.clone();
-        let ready = async move || {
+        let ready = move |with_storage: bool| {
             let role = roles.borrow();
             let fault = match &*role {
                 Role::Unfit(reason) => Some(reason.clone()),
-                Role::Leader { engine, .. } => engine.storage.fault(),
+                Role::Leader { engine, .. } => engine.storage.fault().filter(|_| with_storage),
                 Role::Standby(_) | Role::Between(_) => None,
             };
             match fault {
@@ -62,6 +63,10 @@ impl Standing {
                 None => (StatusCode::OK, role.describe() + "\n"),
             }
         };
-        axum::Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready))
+        let api_ready = ready.clone();
+        axum::Router::new()
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(async move || ready(true)))
+            .route("/readyz/api", get(async move || api_ready(false)))
     }
 }

@@ -4,6 +4,7 @@ use sedcoord_proto::access::MAX_MESSAGE_BYTES;
 use sedcoord_proto::coordinator_server::CoordinatorServer;
 use sedcoord_proto::leadership_server::{Leadership, LeadershipServer};
 use sedcoord_proto::{ConfirmRequest, Confirmed};
+use tokio::runtime::Handle;
 use tokio::task::{JoinSet, spawn_blocking};
 use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
@@ -13,7 +14,7 @@ use super::api::Api;
 use super::engine::{Engine, now};
 use super::score_writer::ScoreWriter;
 use super::standing::Role;
-use super::{Config, token};
+use super::{Config, mark, token};
 use crate::artifacts::Artifacts;
 use crate::cluster::Cluster;
 use crate::score_files;
@@ -36,13 +37,16 @@ impl Term {
         open: impl FnOnce() -> anyhow::Result<(S, Option<Cluster>)> + Send + 'static,
     ) -> anyhow::Result<Self> {
         let Config { resume, lease, .. } = *config;
-        let score_place = artifacts.clone();
+        let (place, is_alone) = (artifacts.clone(), config.etcd.is_none());
         let restore = move || {
             let (mut store, preloaded) = open()?;
             let mut cluster = preloaded.map_or_else(|| load(&mut store), Ok)?;
             cluster.pause(|_| !resume, now());
             cluster.set_lease(lease);
-            move_scores(&mut cluster, &mut store, &score_place)?;
+            if is_alone {
+                Handle::current().block_on(mark::settle(&mut cluster, &place, now()))?;
+            }
+            move_scores(&mut cluster, &mut store, &place)?;
             anyhow::Ok((cluster, store))
         };
         let (cluster, store) = spawn_blocking(restore).await??;
@@ -97,8 +101,9 @@ fn load(store: &mut impl Store) -> anyhow::Result<Cluster> {
 /// A record is valid with its scores in either place. So this goes in small commits, which need little room in etcd,
 /// and a leader that is cut short or cannot reach the artifacts leaves the rest to the next.
 fn move_scores(cluster: &mut Cluster, store: &mut impl Store, artifacts: &Artifacts) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Handle::current();
+    let runtime = Handle::current();
     while let Some(moved) = cluster.scheduler_mut().replace_full_scores(store.best_commit_size(), |scores| {
+        anyhow::ensure!(runtime.block_on(artifacts.is_marked())?, "the artifacts are not the state's own");
         runtime.block_on(score_files::store(artifacts, scores))
     }) {
         if let Err(error) = moved {

@@ -54,7 +54,16 @@ pub(super) async fn download(
 ) -> Result<Replies<Chunk>, Status> {
     match artifacts.read(&artifact).await {
         Ok(chunks) => Ok(Box::pin(chunks.map_ok(|data| Chunk { data }).err_into())),
+        Err(error @ ArtifactError::Missing(_)) if artifact.name == CHECKPOINT => {
+            if !artifacts.exists(&artifact.named(PREVIOUS_CHECKPOINT)).await? {
+                engine.ask(move |core| core.cluster.scheduler_mut().note_lost_checkpoint(&artifact)).await?;
+            }
+            Err(error.into())
+        }
         Err(error @ ArtifactError::Missing(_)) if artifact.name == MODEL => {
+            if !artifacts.is_marked().await? {
+                return Err(error.into());
+            }
             // This comes before the answer, so that the evaluation that asked is not blamed for its failure.
             let train_again = move |core: &mut Core| {
                 if core.cluster.needs_model(&artifact.task) {

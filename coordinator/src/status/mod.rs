@@ -57,12 +57,20 @@ impl Cluster {
         Ok(SweepView::new(self.plan(name)?, self.scheduler()))
     }
 
-    /// A warning if `plan` is still the sweep only because the data of a later submission failed inspection.
+    /// A warning if `plan` is still the sweep only because the data of a later submission has not passed inspection.
     pub(crate) fn rejection(&self, plan: &Plan) -> Option<String> {
         let record = plan.record();
         let [latest, earlier] = Vec::from_iter(self.plans_of(&record.name))[..] else { return None };
-        let failed =
-            latest.failed_tasks().next().filter(|_| earlier.record().submission == record.submission)?;
+        if earlier.record().submission != record.submission {
+            return None;
+        }
+        if !latest.is_rejected() {
+            return Some(format!(
+                "this is still revision {}, since the latest submission has yet to pass inspection",
+                record.revision
+            ));
+        }
+        let failed = latest.failed_tasks().next()?;
         let failed = self.scheduler().tasks().get(failed)?;
         Some(format!(
             "this is still revision {}, since the latest submission was rejected: {}: {}",

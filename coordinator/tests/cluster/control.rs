@@ -35,7 +35,8 @@ pub fn a_sweep_is_cancelled_by_its_owner_carries_on_and_is_deleted() {
     let results = expect_json(0, site.ask(&server, "submit s.toml --wait --json --user ada"));
     assert_eq!([&results["jobs"][0]["attempts"], &results["revision"]], [2, 1]);
     assert_eq!(expect_json(0, site.ask(&server, "delete s --json --user ada"))["tasks_freed"], 9);
-    wait_for(|| fs::read_dir(site.path("runs/s/artifacts")).unwrap().next().is_none().then_some(()));
+    let is_mark = |entry: fs::DirEntry| entry.file_name().to_string_lossy().starts_with("state-");
+    wait_for(|| fs::read_dir(site.path("runs/s/artifacts")).unwrap().flatten().all(is_mark).then_some(()));
     expect(2, site.ask(&server, "results s"));
 }
 

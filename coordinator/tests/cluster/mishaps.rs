@@ -1,6 +1,7 @@
 //! The ordinary mess of a lab: typos, missing and hung mounts, full disks and lost files.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
@@ -128,6 +129,7 @@ pub fn a_full_artifact_disk_shows_and_work_goes_on_once_there_is_room() {
     coordinator.wait_until(503, "No space left on device");
     let (table, _) = expect(0, site.coord(&format!("status --coordinator {}", coordinator.address)));
     assert!(table.contains("blocked") && table.contains("No space left on device"), "{table}");
+    assert_eq!(coordinator.get("/readyz/api").0, 200);
     fs::remove_file(site.path("full")).unwrap();
     witness.assert_nothing_was_lost();
     assert_eq!(coordinator.get("/readyz").0, 200);
@@ -160,6 +162,42 @@ pub fn a_lost_model_is_trained_and_tested_again() {
     expect(0, site.ask(&server, "status s --watch"));
     assert_eq!((&status(&site, &server, "s")["state"], begun()), (&"succeeded".into(), [4, 8]));
     expect(0, site.ask(&server, "fetch s-default-t1-s43 model --out model"));
+}
+
+pub fn a_task_whose_folder_is_gone_has_the_energy_of_one_run() {
+    let site = Site::new("");
+    let first = expect_json(0, site.run("--devices cpu --json"));
+    let model = Path::new(first["jobs"][0]["model"].as_str().unwrap());
+    fs::remove_dir_all(model.ancestors().nth(2).unwrap()).unwrap();
+    let second = expect_json(0, site.run("--devices cpu --json"));
+    let joules = |value: &Value| value.as_f64().unwrap();
+    let of_job = joules(&second["jobs"][0]["energy"]["total_joules"]);
+    let added = joules(&second["total_joules"]["estimated"]) - joules(&first["total_joules"]["estimated"]);
+    assert!(site.begun("train") == 2 && of_job <= added + 1e-6, "{first:#}\n{second:#}");
+}
+
+pub fn files_are_not_taken_for_lost_while_the_artifacts_are_elsewhere() {
+    let site = Site::new("");
+    let first = expect_json(0, site.run("--devices cpu --json"));
+    let (mount, away) = (site.path("runs/s/artifacts"), site.path("away"));
+    fs::rename(&mount, &away).unwrap();
+    // By the second run the empty place has files of its own.
+    for _ in 0..2 {
+        expect(0, site.run("--devices cpu"));
+    }
+    fs::remove_dir_all(&mount).unwrap();
+    fs::rename(&away, &mount).unwrap();
+    assert_eq!(expect_json(0, site.run("--devices cpu --json"))["jobs"], first["jobs"]);
+    assert_eq!(site.begun("train"), 1);
+}
+
+pub fn lost_scores_by_class_are_made_again_without_training() {
+    let site = Site::new("");
+    expect(0, site.run("--devices cpu"));
+    let (evaluations, scores) = (site.begun("evaluate"), site.path("runs/s/artifacts/scores"));
+    fs::remove_dir_all(&scores).unwrap();
+    expect(0, site.run("--devices cpu"));
+    assert!(site.begun("train") == 1 && site.begun("evaluate") > evaluations && scores.exists());
 }
 
 pub fn a_cancelled_sweep_is_deleted_while_its_task_has_yet_to_stop() {

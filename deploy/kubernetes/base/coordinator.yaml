@@ -49,8 +49,9 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           # A standby is ready too, or a rolling update would wait for ever for the new pod to lead.
+          # So is a leader that cannot store artifacts, or `coord delete` could not reach it to make room.
           readinessProbe:
-            httpGet: { path: /readyz, port: metrics }
+            httpGet: { path: /readyz/api, port: metrics }
             periodSeconds: 2
             timeoutSeconds: 5
           resources:

@@ -85,8 +85,9 @@ impl World {
             }
             _ => {
                 let plan = cluster.plans.get_mut(name).unwrap();
+                // This may be a rejected submission, with fewer jobs than the sweep that users see.
                 if deed == 7 {
-                    plan.stop([job], Reason::Pruned, &cluster.scheduler);
+                    plan.stop([job % plan.jobs().len()], Reason::Pruned, &cluster.scheduler);
                 } else if !plan.is_halted() {
                     plan.add_trial(trial, &cluster.scheduler);
                 }

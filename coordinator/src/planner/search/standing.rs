@@ -77,7 +77,9 @@ impl Plan {
         Standing {
             outcome: objective.map_or(Outcome::Running, Outcome::Finished),
             scores: (0..reached_by_all.unwrap_or(epochs.len())).map_while(at_rung).collect(),
-            can_be_pruned: trained == 0 && curves.iter().flatten().all(|curve| curve.epoch < last_epoch),
+            can_be_pruned: trained == 0
+                && jobs.iter().all(|job| job.objective.is_none())
+                && curves.iter().flatten().all(|curve| curve.epoch < last_epoch),
             ..standing
         }
     }

@@ -177,6 +177,17 @@ fn running_out_of_memory_twice_fails_the_task_and_not_the_device() {
 }
 
 #[test]
+fn running_out_of_memory_after_a_new_checkpoint_does_not_count() {
+    let mut story = Story::running();
+    for attempt in 1..=3 {
+        story.store_checkpoint(attempt, attempt.into());
+        assert_eq!(story.end("w", ("t", attempt), failure(Kind::OutOfMemory)).len(), 1);
+    }
+    assert_eq!(story.end("w", ("t", 4), failure(Kind::OutOfMemory)), ["t#5 on w"]);
+    assert!(story.end("w", ("t", 5), failure(Kind::OutOfMemory)).is_empty());
+}
+
+#[test]
 fn a_task_moves_away_from_stale_files_and_fails_when_every_worker_has_them() {
     let mut story = Story::running();
     story.join("v", Cuda, "H100");
