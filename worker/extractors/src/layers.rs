@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use sedcoord_native::convolution;
+use sedcoord_native::convolution::winograd;
 use sedcoord_native::frozen::{
     self, IntegerLinear, PackedConvolution, PackedLinear, channels_first, channels_last,
 };
@@ -118,9 +118,9 @@ pub enum Convolution {
         layer: PackedConvolution,
         zeros: Tensor,
     },
-    /// A quarter of the products, for a filter that is small enough.
+    /// Winograd's algorithm needs fewer products, and suits a filter that is small enough.
     Winograd {
-        weight: Tensor,
+        filter: winograd::Filter,
         bias: Tensor,
     },
     /// A dense layer on each place's neighbourhood. It adds the bias too.
@@ -145,10 +145,11 @@ impl Convolution {
         } else if inputs == 1 {
             let by_tap = weight.squeeze_dim(3).permute([1, 2, 0]);
             Convolution::Stem { weight: exact(&by_tap), bias: exact(bias), kind: backend.kind }
-        } else if backend.kind == Kind::Float
-            && convolution::is_winograd([outputs, inputs], backend.device, backend.kind)
-        {
-            Convolution::Winograd { weight: exact(weight), bias: exact(bias) }
+        } else if winograd::suits(inputs, outputs, backend.device, backend.kind) {
+            Convolution::Winograd {
+                filter: winograd::Filter::new(&exact(&channels_first(weight)), backend.kind),
+                bias: exact(bias),
+            }
         } else if backend.in_integers() {
             let layer = IntegerLinear::new(&exact(weight).flatten(1, 3), &exact(bias));
             Convolution::Integer { layer, zeros: bias.zeros_like() }
@@ -177,11 +178,7 @@ impl Convolution {
             }
             Convolution::Packed { layer, .. } if pool == 1 => layer.apply(input),
             Convolution::Packed { layer, zeros } => frozen::rectify(&layer.apply(input), zeros, pool),
-            Convolution::Winograd { weight, bias } => frozen::rectify(
-                &convolution::Convolution::new(input, &channels_first(weight)).output(),
-                bias,
-                pool,
-            ),
+            Convolution::Winograd { filter, bias } => frozen::rectify(&filter.convolve(input), bias, pool),
             Convolution::Integer { layer, zeros } => {
                 let squares = input.constant_pad_nd([0, 0, 1, 1, 1, 1]).unfold(1, 3, 1).unfold(2, 3, 1);
                 frozen::rectify(

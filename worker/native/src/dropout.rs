@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use tch::{Device, Kind, Tensor};
 
+use crate::cpu::simd::{Target, TargetName, Vector, dispatch};
 use crate::random::Key;
 use crate::tensor::address;
 use crate::{cpu, cuda, elements_mut};
@@ -31,7 +32,8 @@ impl Mask {
         if device == Device::Cpu {
             let site = Key(key.int64_value(&[0]) as u64).at(site);
             cpu::for_each_chunk(elements_mut::<i64>(&mut bits), words as usize, |row, words| {
-                fill_row(site.at(rows.start as u64 + row as u64), keep, words);
+                let key = site.at(rows.start as u64 + row as u64);
+                dispatch!(TargetName::best(Kind::Float), T => fill_row::<<T as Target>::Vector>(key, keep, words));
             });
         } else {
             let args = cuda::dropout::Args {
@@ -52,11 +54,17 @@ impl Mask {
 
 /// Goes through the binary places of `keep` from the last: OR with a fair word takes a bit's probability from p to
 /// (1 + p) / 2, and AND takes it to p / 2. So a half needs one word.
-fn fill_row(row: Key, keep: u32, words: &mut [i64]) {
-    for (index, word) in (0u64..).zip(words) {
-        *word = (keep.trailing_zeros()..PLACES).fold(0, |bits, place| {
-            let fair = row.at(index * u64::from(PLACES) + u64::from(place)).0 as i64;
-            if keep >> place & 1 == 1 { bits | fair } else { bits & fair }
-        });
-    }
+fn fill_row<V: Vector>(row: Key, keep: u32, words: &mut [i64]) {
+    words.fill(0);
+    V::vectorize(
+        #[inline(always)]
+        move || {
+            for place in keep.trailing_zeros()..PLACES {
+                for (index, word) in words.iter_mut().enumerate() {
+                    let fair = row.at(index as u64 * u64::from(PLACES) + u64::from(place)).0 as i64;
+                    *word = if keep >> place & 1 == 1 { *word | fair } else { *word & fair };
+                }
+            }
+        },
+    );
 }

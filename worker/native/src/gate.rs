@@ -8,6 +8,7 @@ use std::ptr::null_mut;
 
 use tch::{Device, Kind, Tensor};
 
+use crate::cpu::simd::{TargetName, dispatch};
 use crate::dropout::Mask;
 use crate::tensor::address;
 use crate::{cpu, cuda, padded};
@@ -190,8 +191,9 @@ impl Gate {
         // SAFETY: every address in `args` was checked against this shape, and its tensor outlives the call.
         unsafe {
             match (self.device(), self.kind) {
-                (Device::Cpu, Kind::Float) => cpu::gate::run::<f32>(stage, self.shape(), args),
-                (Device::Cpu, Kind::BFloat16) => cpu::gate::run::<half::bf16>(stage, self.shape(), args),
+                (Device::Cpu, kind) => {
+                    dispatch!(TargetName::best(kind), T => cpu::gate::run::<T>(stage, self.shape(), args))
+                }
                 (Device::Cuda(_), Kind::BFloat16) => cuda::gate::run(stage, self.shape(), args),
                 (device, kind) => panic!("no fused block for {kind:?} on {device:?}"),
             }

@@ -7,6 +7,7 @@ use std::ptr::null_mut;
 
 use tch::{Device, Kind, Tensor};
 
+use crate::cpu::simd::{TargetName, dispatch};
 use crate::tensor::address;
 use crate::{cpu, cuda};
 
@@ -17,6 +18,8 @@ pub struct Recurrence {
     /// `[2, 3 hidden]`, as is `hidden_bias`.
     pub input_bias: Tensor,
     pub hidden_bias: Tensor,
+    /// The type of the activations: bfloat16, or on a CPU also float32.
+    pub kind: Kind,
 }
 
 /// What a forward pass keeps for the backward pass.
@@ -62,24 +65,19 @@ impl Recurrence {
         device == Device::Cpu || cuda::recurrence::supports(hidden)
     }
 
-    /// The type of the activations on `device`.
-    pub fn kind(device: Device) -> Kind {
-        if device == Device::Cpu { Kind::Float } else { Kind::BFloat16 }
-    }
-
     /// From the projected input `[rows, frames, 6 hidden]`, without its bias, to the output `[rows, frames, 2 hidden]`.
     pub fn forward(&self, projected: &Tensor, traced: bool) -> (Tensor, Option<Trace>) {
         let (rows, frames, _) = projected.size3().expect("the projected input has three dimensions");
         let (device, hidden) = (self.weight.device(), self.hidden());
-        let options = (Self::kind(device), device);
+        let options = self.options();
         let output = Tensor::empty([rows, frames, 2 * hidden], options);
-        let gates_len = match device {
-            Device::Cpu => 2 * rows * frames * 4 * hidden,
-            _ => cuda::recurrence::gates_len(rows, frames, hidden),
+        let (gates_len, gates_kind) = match device {
+            Device::Cpu => (cpu::recurrence::gates_len(rows, frames, hidden), Kind::Float),
+            _ => (cuda::recurrence::gates_len(rows, frames, hidden), self.kind),
         };
         let trace = traced.then(|| Trace {
             previous: Tensor::empty([2, rows * frames, hidden], options),
-            gates: Tensor::empty([gates_len], options),
+            gates: Tensor::empty([gates_len], (gates_kind, device)),
             rows,
             frames,
         });
@@ -91,7 +89,9 @@ impl Recurrence {
         // SAFETY: every address in `args` has the size that the kernels assume, and outlives the call.
         unsafe {
             match device {
-                Device::Cpu => cpu::recurrence::forward(hidden as usize, &args),
+                Device::Cpu => {
+                    dispatch!(TargetName::best(self.kind), T => cpu::recurrence::forward::<T>(hidden as usize, &args))
+                }
                 _ => cuda::recurrence::run(c"forward", hidden, &args),
             }
         }
@@ -101,7 +101,7 @@ impl Recurrence {
     /// Goes back through `trace`, and adds to the gradients of the input and hidden biases.
     pub fn backward(&self, trace: &Trace, grad_output: &Tensor, grad_biases: [&Tensor; 2]) -> GateGrads {
         let (device, hidden, rows, frames) = (self.weight.device(), self.hidden(), trace.rows, trace.frames);
-        let options = (Self::kind(device), device);
+        let options = self.options();
         address::<c_void>(&trace.previous, device, options.0, &[2, rows * frames, hidden]);
         let grads = GateGrads {
             input: Tensor::empty([rows * frames, 6 * hidden], options),
@@ -118,11 +118,19 @@ impl Recurrence {
         // SAFETY: as in `forward`.
         unsafe {
             match device {
-                Device::Cpu => cpu::recurrence::backward(hidden as usize, &args),
+                Device::Cpu => {
+                    dispatch!(TargetName::best(self.kind), T => cpu::recurrence::backward::<T>(hidden as usize, &args))
+                }
                 _ => cuda::recurrence::run(c"backward", hidden, &args),
             }
         }
         grads
+    }
+
+    fn options(&self) -> (Kind, Device) {
+        let device = self.weight.device();
+        assert!(device == Device::Cpu || self.kind == Kind::BFloat16, "a GPU's GRU kernels take bfloat16");
+        (self.kind, device)
     }
 
     fn hidden(&self) -> i64 {

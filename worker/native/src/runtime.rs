@@ -1,8 +1,11 @@
 //! Process-wide settings, and what a device can do.
 
+use std::sync::LazyLock;
+
 use tch::{Device, Kind};
 
 pub use crate::cpu::for_each_chunk;
+use crate::cpu::simd::TargetName;
 use crate::{cuda, shim};
 
 /// Prepares this thread, and the process, for training. Float32 then means float32: TF32 is off.
@@ -27,32 +30,29 @@ pub fn fused_kind(device: Device) -> Option<Kind> {
 }
 
 fn cpu_has_bf16() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("avx512bf16");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+    TargetName::Avx512Bf16.is_supported()
 }
 
 /// Whether a frozen network's products are quickest on `device` in 16-bit integers. AVX-512 is as quick in floats.
 pub fn prefers_integers(device: Device) -> bool {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx512f") {
-        return false;
-    }
-    device == Device::Cpu && crate::cpu::integer::is_supported()
+    device == Device::Cpu && TargetName::best(Kind::Float) == TargetName::Avx2
 }
 
-/// Whether our CPU kernels' float32 products should replace a library's. Only matrix units are out of their reach.
-pub(crate) fn prefers_own_products(device: Device, kind: Kind) -> bool {
+/// Whether our CPU kernels' matrix multiplications should replace a library's. Only matrix units are out of their reach.
+pub(crate) fn prefers_own_matmul(device: Device, kind: Kind) -> bool {
     device == Device::Cpu && !(kind == Kind::BFloat16 && cpu_has_matrix_units())
 }
 
 /// Whether the CPU has AMX for bfloat16, which stable Rust cannot yet be asked for by name.
 fn cpu_has_matrix_units() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return cpu_has_bf16() && std::arch::x86_64::__cpuid_count(7, 0).edx & 1 << 22 != 0;
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+    // It is read once, because a virtual machine traps every `cpuid`.
+    static HAS_AMX: LazyLock<bool> = LazyLock::new(|| {
+        #[cfg(target_arch = "x86_64")]
+        return cpu_has_bf16() && std::arch::x86_64::__cpuid_count(7, 0).edx & 1 << 22 != 0;
+        #[cfg(not(target_arch = "x86_64"))]
+        false
+    });
+    *HAS_AMX
 }
 
 /// Waits for the work queued on `device`.

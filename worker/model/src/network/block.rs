@@ -3,7 +3,7 @@
 mod fused;
 mod plain;
 
-use sedcoord_native::convolution::is_winograd;
+use sedcoord_native::convolution::winograd;
 use sedcoord_native::dropout::Mask;
 use sedcoord_native::gate::Gate;
 use sedcoord_native::padded;
@@ -85,12 +85,16 @@ impl Block {
 
     /// The multiply-accumulates on `path` for an input of this time and mel, and the output's time and mel.
     pub fn macs(&self, [time, mel]: [i64; 2], path: Path, device: Device) -> (i64, [i64; 2]) {
-        let saves = |kind| self.index > 0 && is_winograd([self.channels, self.inputs], device, kind);
-        let saving = if matches!(path, Path::Tuned(kind) if saves(kind)) { 4 } else { 1 };
-        (
-            time * mel * (self.convolution_weight.len() / saving + self.gate_weight.len()),
-            [time / self.pool[0], mel / self.pool[1]],
-        )
+        let share = match path {
+            Path::Tuned(kind)
+                if self.index > 0 && winograd::suits(self.inputs, self.channels, device, kind) =>
+            {
+                winograd::share_of_products(kind)
+            }
+            _ => 1.0,
+        };
+        let of_convolution = (self.convolution_weight.len() as f64 * share).round() as i64;
+        (time * mel * (of_convolution + self.gate_weight.len()), [time / self.pool[0], mel / self.pool[1]])
     }
 
     /// Both paths draw it over the padded channels, so that they get the same one.

@@ -35,7 +35,7 @@ impl GruLayer {
 
     pub fn forward<'a>(&'a self, input: &Tensor, pass: &mut Pass<'a>) -> Tensor {
         match pass.path {
-            Path::Tuned(_) if self.is_fusable(input.device()) => self.fused(input, pass),
+            Path::Tuned(kind) if self.is_fusable(input.device()) => self.fused(input, kind, pass),
             _ => self.plain(input, pass),
         }
     }
@@ -64,14 +64,14 @@ impl GruLayer {
         result
     }
 
-    fn fused<'a>(&'a self, input: &Tensor, pass: &mut Pass<'a>) -> Tensor {
-        let kind = Recurrence::kind(input.device());
+    fn fused<'a>(&'a self, input: &Tensor, kind: Kind, pass: &mut Pass<'a>) -> Tensor {
         let input = conformed(input, self.inputs, kind);
         let input_weight = pass.value(&self.input_weight).to_kind(kind).flatten(0, 1);
         let recurrence = Recurrence {
             weight: pass.value(&self.hidden_weight),
             input_bias: pass.value(&self.input_bias),
             hidden_bias: pass.value(&self.hidden_bias),
+            kind,
         };
         let (output, trace) =
             recurrence.forward(&input.linear(&input_weight, None::<Tensor>), pass.tape.is_some());

@@ -1,11 +1,12 @@
 //! Softmax attention, for a block of queries at a time, so that their scores stay in cache.
 
+use super::activation::exp2;
 use super::integer::Columns;
-use super::lanes::{LANES, Stored, exp2, groups_mut, lanes, vectorised};
-use super::product::{Left, set_product};
-use super::{Shared, for_each, padded_matrix, view_mut};
+use super::matmul::{Mode, Packed, multiply};
+use super::simd::{Buffer, Float, Group, LANES, Target, Vector};
+use super::{Shared, for_each, view_mut};
 
-const BLOCK_QUERIES: usize = 60;
+const BLOCK_QUERIES: usize = 48;
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -14,104 +15,123 @@ pub struct Shape {
     /// How many of the first tokens get an output.
     pub queries: usize,
     pub heads: usize,
-    /// Of one head; a multiple of [`LANES`].
+    /// The width of one head, in groups.
     pub width: usize,
     /// Whether queries meet keys as integers. The weights never do: many small ones would all round to zero.
     pub in_integers: bool,
 }
 
-/// One head's keys, with zeros up to a whole group of tokens.
-enum Keys {
-    /// `[width, tokens]`.
-    Float(Vec<f32>),
-    Integer(Columns),
+/// One head's queries and keys. The keys are padded with zeros to a whole group of tokens.
+enum Scorer<T: Target> {
+    Float { queries: Buffer<T::Operand>, keys: Packed },
+    Integer { queries: Buffer<f32>, keys: Columns },
 }
 
-impl Keys {
-    /// From `[tokens, width]`.
-    fn new(keys: &[f32], Shape { tokens, width, in_integers, .. }: Shape) -> Keys {
-        if in_integers {
-            return Keys::Integer(Columns::new(keys, width));
-        }
-        let size = [width, tokens.next_multiple_of(LANES)];
-        Keys::Float(padded_matrix(size, [width, tokens], |channel, token| keys[token * width + channel]))
-    }
-
-    fn score(&self, queries: &[f32], width: usize, scores: &mut [f32]) {
-        match self {
-            Keys::Float(keys) => set_product(scores, Left::by_rows(queries, width), keys, keys.len() / width),
-            Keys::Integer(keys) => keys.multiply(queries, scores, |_, scores| scores),
-        }
-    }
+/// Copies one head's queries, keys or values into a matrix of `[tokens, width]`, with rows of zeros up to a whole group.
+fn gather<'a, T: Target, F: Float>(
+    shape: Shape,
+    vector: impl Fn(usize) -> &'a [Group<T::Stored>],
+) -> Buffer<F> {
+    let mut matrix = Buffer::zeros(shape.tokens.next_multiple_of(LANES) * shape.width);
+    T::Vector::vectorize(
+        #[inline(always)]
+        || {
+            for (token, row) in matrix.chunks_exact_mut(shape.width).take(shape.tokens).enumerate() {
+                for (target, source) in row.iter_mut().zip(vector(token)) {
+                    *target = F::store(T::Stored::load::<T::Vector>(source));
+                }
+            }
+        },
+    );
+    matrix
 }
 
-/// From `[rows, tokens, (query, key, value), heads, width]` to `[rows, queries, heads, width]`.
-pub fn attend<T: Stored>(shape: Shape, joined: &[T], output: &mut [T]) {
+/// Goes from `[rows, tokens, (query, key, value), heads, width]` to `[rows, queries, heads, width]`.
+pub fn attend<T: Target>(shape: Shape, joined: &[Group<T::Stored>], output: &mut [Group<T::Stored>]) {
     let Shape { rows, tokens, queries, heads, width, .. } = shape;
     assert_eq!(output.len(), rows * queries * heads * width);
-    let (output, padded) = (output.as_mut_ptr(), tokens.next_multiple_of(LANES));
+    let (output, token_groups) = (output.as_mut_ptr(), tokens.div_ceil(LANES));
     let output = Shared(&output);
-    // In base 2, which the exponential is computed in.
-    let scale = std::f32::consts::LOG2_E / (width as f32).sqrt();
+    // The exponential is computed in base 2.
+    let scale = std::f32::consts::LOG2_E / ((width * LANES) as f32).sqrt();
     for_each(rows * heads, |index| {
         let (row, head) = (index / heads, index % heads);
-        let vector = |token: usize, part: usize| {
-            let start = (((row * tokens + token) * 3 + part) * heads + head) * width;
-            joined[start..][..width].iter().map(|value| value.widen())
+        let part = |part: usize| {
+            move |token: usize| {
+                &joined[(((row * tokens + token) * 3 + part) * heads + head) * width..][..width]
+            }
         };
-        let (mut keys, mut values) = (Vec::with_capacity(tokens * width), Vec::with_capacity(tokens * width));
-        for token in 0..tokens {
-            keys.extend(vector(token, 1));
-            values.extend(vector(token, 2));
-        }
-        let keys = Keys::new(&keys, shape);
-        let (mut block, mut scores, mut attended) =
-            (Vec::new(), vec![0.0; BLOCK_QUERIES * padded], vec![0.0; BLOCK_QUERIES * width]);
+        let keys = gather::<T, f32>(shape, part(1));
+        let scorer = if shape.in_integers {
+            Scorer::<T>::Integer {
+                queries: gather::<T, _>(shape, part(0)),
+                keys: Columns::new(keys.as_flattened(), width * LANES),
+            }
+        } else {
+            let key = |channel: usize, token: usize| keys.as_flattened()[token * width * LANES + channel];
+            let keys = Packed::new::<T>(&Buffer::padded_matrix(width * LANES, tokens, key), token_groups);
+            Scorer::Float { queries: gather::<T, _>(shape, part(0)), keys }
+        };
+        let values = Packed::new::<T>(&gather::<T, _>(shape, part(2)), width);
+        let mut scores = Buffer::<f32>::zeros(BLOCK_QUERIES * token_groups);
+        let mut weights = Buffer::<T::Operand>::zeros(BLOCK_QUERIES * token_groups);
+        let mut attended = Buffer::<f32>::zeros(BLOCK_QUERIES * width);
         for first in (0..queries).step_by(BLOCK_QUERIES) {
             let count = BLOCK_QUERIES.min(queries - first);
-            let (scores, attended) = (&mut scores[..count * padded], &mut attended[..count * width]);
-            block.clear();
-            (first..first + count)
-                .for_each(|token| block.extend(vector(token, 0).map(|query| query * scale)));
-            keys.score(&block, width, scores);
+            let (scores, block) =
+                (&mut scores[..count * token_groups], first * width..(first + count) * width);
+            match &scorer {
+                Scorer::Float { queries, keys } => multiply::<T>(scores, Mode::Set, &queries[block], keys),
+                Scorer::Integer { queries, keys } => {
+                    keys.multiply(queries[block].as_flattened(), scores.as_flattened_mut(), None, false)
+                }
+            }
             let mut totals = [0.0; BLOCK_QUERIES];
-            for (total, scores) in totals.iter_mut().zip(scores.chunks_mut(padded)) {
-                scores[tokens..].fill(f32::NEG_INFINITY);
-                *total = exponentiate(scores);
+            let of_queries = scores.chunks_mut(token_groups).zip(weights.chunks_mut(token_groups));
+            for (total, (scores, weights)) in totals.iter_mut().zip(of_queries) {
+                scores.as_flattened_mut()[tokens..].fill(f32::NEG_INFINITY);
+                *total = exponentiate::<T>(scores, scale, weights);
             }
-            set_product(attended, Left::by_rows(scores, padded), &values, width);
-            for ((token, attended), total) in (first..).zip(attended.chunks(width)).zip(totals) {
-                // SAFETY: the output's length was checked, and this row and head are this thread's alone.
-                let stored = unsafe {
-                    view_mut::<T>(*output, ((row * queries + token) * heads + head) * width, width)
-                };
-                stored
-                    .iter_mut()
-                    .zip(attended)
-                    .for_each(|(stored, value)| *stored = T::narrow(value / total));
-            }
+            multiply::<T>(&mut attended[..count * width], Mode::Set, &weights, &values);
+            T::Vector::vectorize(
+                #[inline(always)]
+                || {
+                    for ((token, attended), total) in
+                        (first..first + count).zip(attended.chunks(width)).zip(totals)
+                    {
+                        // SAFETY: the output's length was checked, and this row and head are this thread's alone.
+                        let stored = unsafe {
+                            view_mut(*output, ((row * queries + token) * heads + head) * width, width)
+                        };
+                        for (stored, values) in stored.iter_mut().zip(attended) {
+                            *stored =
+                                T::Stored::store(T::Vector::new(*values) * T::Vector::splat(total.recip()));
+                        }
+                    }
+                },
+            );
         }
     });
 }
 
-/// Raises 2 to each score less the largest, and returns the sum of those.
-fn exponentiate(scores: &mut [f32]) -> f32 {
-    vectorised(
+/// Sets each weight to 2 to the power of `scale` times its score less the largest, and returns their sum.
+fn exponentiate<T: Target>(scores: &[Group<f32>], scale: f32, weights: &mut [Group<T::Operand>]) -> f32 {
+    T::Vector::vectorize(
         #[inline(always)]
         || {
-            let (scores, mut largest, mut sums) =
-                (groups_mut(scores), [f32::NEG_INFINITY; LANES], [0.0; LANES]);
-            for group in &*scores {
-                largest = lanes(|lane| if group[lane] > largest[lane] { group[lane] } else { largest[lane] });
+            let mut largest = T::Vector::splat(f32::NEG_INFINITY);
+            for scores in scores {
+                largest = largest.at_least(T::Vector::new(*scores));
             }
-            let largest = largest.into_iter().fold(f32::NEG_INFINITY, f32::max);
-            for score in scores.as_flattened_mut() {
-                *score = exp2(*score - largest);
+            let largest = T::Vector::splat(largest.to_array().into_iter().fold(f32::NEG_INFINITY, f32::max));
+            let mut sums = T::Vector::zero();
+            for (weights, scores) in weights.iter_mut().zip(scores) {
+                let powers =
+                    exp2::<T::Stored, _>((T::Vector::new(*scores) - largest) * T::Vector::splat(scale));
+                *weights = Float::store(powers);
+                sums = sums + powers;
             }
-            for group in &*scores {
-                sums = lanes(|lane| sums[lane] + group[lane]);
-            }
-            sums.iter().sum()
+            sums.sum()
         },
     )
 }

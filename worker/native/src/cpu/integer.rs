@@ -4,7 +4,13 @@
 //! inequality no sum of two pieces' products can then overflow 32 bits, whatever the values. So nothing needs
 //! calibrating, and rows do not affect one another.
 
-use super::lanes::{LANES, Lanes, groups, lanes, vectorised};
+use super::activation::gelu;
+use super::simd::{Group, LANES, Target, TargetName, Vector, from_fn, groups, targets};
+
+#[cfg(target_arch = "x86_64")]
+type Floats = <targets::Avx2 as Target>::Vector;
+#[cfg(not(target_arch = "x86_64"))]
+type Floats = <targets::Portable as Target>::Vector;
 
 /// The largest `i16`, less room for the error in computing a length.
 const LENGTH: f32 = 32_700.0;
@@ -20,12 +26,12 @@ pub const TILE_ROWS: usize = 5;
 fn round(piece: &[f32], rounded: &mut [i16]) -> f32 {
     // Adding this leaves the nearest integer in the lowest bits.
     const ROUNDER: f32 = 12_582_912.0;
-    let mut squares = [0.0; LANES];
-    for group in groups(piece) {
-        squares = lanes(|lane| group[lane].mul_add(group[lane], squares[lane]));
+    let mut squares = Floats::zero();
+    for &group in groups(piece) {
+        squares = Floats::new(group).mul_add(Floats::new(group), squares);
     }
     // Unlike `max`, `clamp` keeps a NaN, which then reaches every product of the row.
-    let unit = squares.iter().sum::<f32>().sqrt().clamp(SHORTEST, f32::INFINITY) / LENGTH;
+    let unit = squares.sum().sqrt().clamp(SHORTEST, f32::INFINITY) / LENGTH;
     let scale = unit.recip();
     for (rounded, value) in rounded.iter_mut().zip(piece) {
         *rounded = value.mul_add(scale, ROUNDER).to_bits() as i16;
@@ -46,7 +52,7 @@ impl<const N: usize> Bundles<N> {
         assert!(depth.is_multiple_of(LANES) && vectors.len().is_multiple_of(depth));
         let (count, pieces) = (vectors.len().div_ceil(N * depth), depth.div_ceil(PIECE));
         let (mut values, mut units) = (vec![0; count * N * depth], vec![[0.0; N]; count * pieces]);
-        vectorised(
+        Floats::vectorize(
             #[inline(always)]
             || {
                 for (index, vector) in vectors.chunks(depth).enumerate() {
@@ -72,7 +78,7 @@ pub struct Columns {
     /// `[groups, depth / 2]`.
     steps: Vec<Step>,
     /// `[groups, pieces]`.
-    units: Vec<Lanes>,
+    units: Vec<Group<f32>>,
     depth: usize,
 }
 
@@ -97,14 +103,14 @@ impl Columns {
         Columns { steps, units, depth }
     }
 
-    /// Sets `result`, whose rows are whole groups, to `finish(group, products)` for each of `rows` and each group of
-    /// columns. `finish` must be `#[inline(always)]`.
-    pub fn multiply(&self, rows: &[f32], result: &mut [f32], finish: impl Fn(usize, Lanes) -> Lanes) {
+    /// Sets `result`, whose rows are whole groups, to the products of `rows` and the columns, plus any `bias`.
+    /// With `with_gelu`, the exact GELU follows.
+    pub fn multiply(&self, rows: &[f32], result: &mut [f32], bias: Option<&[Group<f32>]>, with_gelu: bool) {
         let (depth, pieces) = (self.depth, self.depth.div_ceil(PIECE));
         let width = self.units.len() / pieces * LANES;
         assert_eq!(result.len(), rows.len() / depth * width);
         let rows = Bundles::<TILE_ROWS>::new(rows, depth);
-        vectorised(
+        Floats::vectorize(
             #[inline(always)]
             || {
                 for (group, (steps, units)) in
@@ -112,20 +118,22 @@ impl Columns {
                 {
                     let tiles = rows.values.chunks(TILE_ROWS * depth).zip(rows.units.chunks(pieces));
                     for ((values, row_units), result) in tiles.zip(result.chunks_mut(TILE_ROWS * width)) {
-                        let mut totals = [[0.0; LANES]; TILE_ROWS];
+                        let mut totals =
+                            [Floats::new(bias.map_or([0.0; LANES], |bias| bias[group])); TILE_ROWS];
                         let operands = values.chunks(TILE_ROWS * PIECE).zip(steps.chunks(PIECE / 2));
                         for ((values, steps), (row_units, units)) in operands.zip(row_units.iter().zip(units))
                         {
                             // SAFETY: `new` found AVX2, and both operands are cut at the same depths.
                             let sums = unsafe { tile(values, steps) };
                             for ((total, sums), unit) in totals.iter_mut().zip(&sums).zip(row_units) {
-                                *total = lanes(|lane| {
-                                    (sums[lane] as f32 * unit).mul_add(units[lane], total[lane])
-                                });
+                                let scaled =
+                                    Floats::new(from_fn(|lane| sums[lane] as f32)) * Floats::splat(*unit);
+                                *total = scaled.mul_add(Floats::new(*units), *total);
                             }
                         }
                         for (total, result) in totals.iter().zip(result.chunks_mut(width)) {
-                            result[group * LANES..][..LANES].copy_from_slice(&finish(group, *total));
+                            let values = if with_gelu { gelu(*total) } else { *total };
+                            result[group * LANES..][..LANES].copy_from_slice(&values.to_array());
                         }
                     }
                 }
@@ -136,10 +144,7 @@ impl Columns {
 
 /// Whether this CPU can run [`Columns`].
 pub fn is_supported() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+    TargetName::Avx2.is_supported()
 }
 
 /// # Safety
@@ -150,10 +155,12 @@ unsafe fn tile(rows: &[i16], steps: &[Step]) -> [[i32; LANES]; TILE_ROWS] {
     use std::arch::x86_64::{
         __m256i, _mm256_add_epi32, _mm256_madd_epi16, _mm256_set1_epi32, _mm256_setzero_si256,
     };
+    use std::mem::transmute;
 
     let mut sums = [[_mm256_setzero_si256(); 2]; TILE_ROWS];
     for (index, step) in steps.iter().enumerate() {
-        let halves: [__m256i; 2] = pulp::cast(step.0);
+        // SAFETY: any bits are valid integers.
+        let halves: [__m256i; 2] = unsafe { transmute(step.0) };
         for (row, sums) in sums.iter_mut().enumerate() {
             // SAFETY: by the caller's promise.
             let pair = unsafe { rows.as_ptr().cast::<i32>().add(row * steps.len() + index).read_unaligned() };
@@ -162,7 +169,8 @@ unsafe fn tile(rows: &[i16], steps: &[Step]) -> [[i32; LANES]; TILE_ROWS] {
             }
         }
     }
-    pulp::cast(sums)
+    // SAFETY: any bits are valid integers.
+    unsafe { transmute(sums) }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
@@ -177,7 +185,7 @@ mod tests {
 
     fn product(left: &[f32], right: &[f32], depth: usize) -> Vec<f32> {
         let mut result = vec![0.0; left.len() / depth * (right.len() / depth).next_multiple_of(LANES)];
-        Columns::new(right, depth).multiply(left, &mut result, |_, products| products);
+        Columns::new(right, depth).multiply(left, &mut result, None, false);
         result
     }
 

@@ -20,7 +20,7 @@ pub struct NormBackward {
 }
 
 fn per_channel(shape: Shape, value: impl Fn(usize) -> f32) -> Vec<f32> {
-    super::padded_matrix([1, shape.padded()], [1, shape.channels], |_, channel| value(channel))
+    (0..shape.padded()).map(|channel| if channel < shape.channels { value(channel) } else { 0.0 }).collect()
 }
 
 impl Norm {

@@ -1,14 +1,25 @@
 //! The frames of a GRU layer on a CPU. A thread takes a few rows in one direction from end to end.
+//!
+//! The state is float32 whatever the activations' type. Each gate is padded to whole groups of units.
 
 use std::ops::Range;
 
-use super::lanes::{LANES, sigmoid, tanh, vectorised};
-use super::product::{Left, add_product};
-use super::{Shared, for_each, map, padded_matrix, view, view_mut};
+use super::activation::{sigmoid, tanh};
+use super::matmul::{Mode, Packed, multiply};
+use super::simd::{Buffer, Float, Group, LANES, Target, Vector, prefetch};
+use super::{Shared, for_each, map, view, view_mut};
 use crate::recurrence::Args;
 
-/// The height of the matrix product's largest block.
-const ROWS_PER_TASK: usize = 6;
+/// More rows than this gain nothing more from sharing each read of the weights.
+const MAX_TASK_ROWS: usize = 12;
+const GATES: usize = 3;
+/// The trace keeps the three gates and the state's term of the last one.
+const TRACED: usize = 4;
+
+/// Returns the number of float32 values in a trace of the gates.
+pub fn gates_len(rows: i64, frames: i64, hidden: i64) -> i64 {
+    2 * rows * frames * TRACED as i64 * crate::padded(hidden)
+}
 
 /// Some rows in one direction.
 struct Task<'a> {
@@ -20,194 +31,268 @@ struct Task<'a> {
 
 impl<'a> Task<'a> {
     fn count(args: &Args) -> usize {
-        2 * (args.rows as usize).div_ceil(ROWS_PER_TASK)
+        let rows = args.rows as usize;
+        2 * rows.div_ceil(MAX_TASK_ROWS).max(tch::get_num_threads() as usize / 2).min(rows)
     }
 
-    fn new(args: &'a Args, hidden: usize, index: usize) -> Self {
-        let start = index / 2 * ROWS_PER_TASK;
-        Task {
-            args,
-            hidden,
-            direction: index % 2,
-            rows: start..(start + ROWS_PER_TASK).min(args.rows as usize),
-        }
+    fn new(args: &'a Args, hidden: usize, index: usize, count: usize) -> Self {
+        let first_row = |part: usize| args.rows as usize * part / (count / 2);
+        Task { args, hidden, direction: index % 2, rows: first_row(index / 2)..first_row(index / 2 + 1) }
     }
 
+    #[inline(always)]
     fn frame(&self, row: usize, step: usize) -> usize {
         let frames = self.args.frames as usize;
         row * frames + if self.direction == 0 { step } else { frames - 1 - step }
     }
 
-    /// A step's `N` vectors in a tensor laid out `[rows, frames, direction, N, hidden]`.
-    unsafe fn interleaved<const N: usize>(
-        &self,
-        start: *mut impl Sized,
-        row: usize,
-        step: usize,
-    ) -> [&'a mut [f32]; N] {
-        // SAFETY: by the caller's promise.
-        unsafe { self.vectors(start, 2 * self.frame(row, step) + self.direction) }
-    }
-
-    /// A step's `N` vectors in a tensor laid out `[direction, rows, frames, N, hidden]`.
-    unsafe fn directed<const N: usize>(
-        &self,
-        start: *mut impl Sized,
-        row: usize,
-        step: usize,
-    ) -> [&'a mut [f32]; N] {
-        let frames = self.args.rows as usize * self.args.frames as usize;
-        // SAFETY: by the caller's promise.
-        unsafe { self.vectors(start, self.direction * frames + self.frame(row, step)) }
-    }
-
+    /// Returns a step's `count` vectors in a tensor laid out `[rows, frames, direction, count, hidden]`.
     #[inline(always)]
-    unsafe fn vectors<const N: usize>(&self, start: *mut impl Sized, index: usize) -> [&'a mut [f32]; N] {
+    unsafe fn interleaved<F>(
+        &self,
+        start: *mut impl Sized,
+        count: usize,
+        row: usize,
+        step: usize,
+    ) -> Units<'a, F> {
+        let len = count * self.hidden;
         // SAFETY: by the caller's promise.
-        std::array::from_fn(|vector| unsafe {
-            view_mut(start, (index * N + vector) * self.hidden, self.hidden)
+        let values = unsafe { view_mut(start, (2 * self.frame(row, step) + self.direction) * len, len) };
+        Units { values, hidden: self.hidden }
+    }
+
+    /// Returns a step's `count` vectors in a tensor laid out `[direction, rows, frames, count, hidden]`.
+    #[inline(always)]
+    unsafe fn directed<F>(
+        &self,
+        start: *mut impl Sized,
+        count: usize,
+        hidden: usize,
+        row: usize,
+        step: usize,
+    ) -> Units<'a, F> {
+        let (frames, len) = (self.args.rows as usize * self.args.frames as usize, count * hidden);
+        // SAFETY: by the caller's promise.
+        let values = unsafe { view_mut(start, (self.direction * frames + self.frame(row, step)) * len, len) };
+        Units { values, hidden }
+    }
+
+    /// Returns this direction's part of a bias, with each gate padded.
+    unsafe fn bias(&self, start: *const f32) -> Buffer<f32> {
+        // SAFETY: by the caller's promise.
+        let bias = unsafe { view::<f32>(start, self.direction * GATES * self.hidden, GATES * self.hidden) };
+        Buffer::padded_vector(GATES * self.hidden.next_multiple_of(LANES), |index| {
+            unpadded(index, self.hidden).map_or(0.0, |index| bias[index])
         })
     }
 }
 
-#[inline(always)]
-fn thirds(values: &[f32], hidden: usize) -> [&[f32]; 3] {
-    [&values[..hidden], &values[hidden..][..hidden], &values[2 * hidden..][..hidden]]
+/// Takes an index among padded gates to that among unpadded ones, unless it is padding.
+fn unpadded(index: usize, hidden: usize) -> Option<usize> {
+    let padded = hidden.next_multiple_of(LANES);
+    (index % padded < hidden).then_some(index / padded * hidden + index % padded)
+}
+
+/// A few vectors of `hidden` units each, whose last group may be partial.
+struct Units<'a, F> {
+    values: &'a mut [F],
+    hidden: usize,
+}
+
+impl<F: Float> Units<'_, F> {
+    #[inline(always)]
+    fn load<V: Vector>(&self, vector: usize, group: usize) -> V {
+        let values = &self.values[vector * self.hidden + group * LANES..(vector + 1) * self.hidden];
+        if let Some(whole) = values.first_chunk() {
+            return F::load(whole);
+        }
+        let mut padded = Group::default();
+        padded[..values.len()].copy_from_slice(values);
+        F::load(&padded)
+    }
+
+    #[inline(always)]
+    fn store<V: Vector>(&mut self, vector: usize, group: usize, values: V) {
+        let target = &mut self.values[vector * self.hidden + group * LANES..(vector + 1) * self.hidden];
+        match target.first_chunk_mut() {
+            Some(whole) => *whole = F::store(values),
+            None => target.copy_from_slice(&F::store(values)[..target.len()]),
+        }
+    }
+
+    /// Starts loading the values, so that they arrive during the step's matrix multiplication.
+    #[inline(always)]
+    fn prefetch(&self) {
+        self.values.iter().step_by(64 / size_of::<F>()).for_each(|value| prefetch(value));
+    }
+}
+
+/// Packs each direction's hidden weights as `[gates, hidden]`, or `transposed` as `[hidden, gates]`.
+unsafe fn packed_weights<T: Target>(hidden: usize, args: &Args, transposed: bool) -> Vec<Packed> {
+    let (args, padded) = (Shared(args), hidden.next_multiple_of(LANES));
+    let pack = |_: &mut (), direction: usize| {
+        // SAFETY: by the caller's promise.
+        let weight =
+            unsafe { view::<f32>(args.weight, direction * GATES * hidden * hidden, GATES * hidden * hidden) };
+        let rows: Vec<Option<usize>> = (0..GATES * padded).map(|out| unpadded(out, hidden)).collect();
+        let entry = |out: usize, input: usize| rows[out].map_or(0.0, |out| weight[out * hidden + input]);
+        if transposed {
+            Packed::new::<T>(
+                &Buffer::padded_matrix(hidden, GATES * padded, |input, out| entry(out, input)),
+                GATES * padded / LANES,
+            )
+        } else {
+            Packed::new::<T>(&Buffer::padded_matrix(GATES * padded, hidden, entry), padded / LANES)
+        }
+    };
+    map(2, || (), pack).collect()
 }
 
 /// # Safety
-/// The addresses that the pass uses must be of float32 values, with the sizes that `hidden` and `args` imply.
-pub unsafe fn forward(hidden: usize, args: &Args) {
-    let (args, gates, width) = (Shared(args), 3 * hidden, (3 * hidden).next_multiple_of(LANES));
-    let transposed = [0, 1].map(|direction| {
-        // SAFETY: by the caller's promise.
-        let weight = unsafe { view::<f32>(args.weight, direction * gates * hidden, gates * hidden) };
-        padded_matrix([hidden, width], [hidden, gates], |input, out| weight[out * hidden + input])
-    });
-    for_each(Task::count(&args), |index| {
-        let task = Task::new(&args, hidden, index);
-        // SAFETY: by the caller's promise.
-        let [input_bias, hidden_bias] = [args.input_bias, args.hidden_bias]
-            .map(|start| unsafe { view::<f32>(start, task.direction * gates, gates) });
-        let (mut states, mut products) =
-            (vec![0.0; task.rows.len() * hidden], vec![0.0; task.rows.len() * width]);
-        let mut untraced = vec![0.0f32; 4 * hidden];
-        for step in 0..args.frames as usize {
-            products.chunks_mut(width).for_each(|product| product[..gates].copy_from_slice(hidden_bias));
-            add_product(&mut products, Left::by_rows(&states, hidden), &transposed[task.direction], width);
-            for ((row, state), product) in
-                task.rows.clone().zip(states.chunks_mut(hidden)).zip(products.chunks(width))
-            {
-                // SAFETY: these vectors are this task's alone.
-                let (input, [output], saved) = unsafe {
-                    let saved = if args.gates.is_null() {
-                        task.vectors(untraced.as_mut_ptr(), 0)
-                    } else {
-                        task.directed::<1>(args.previous, row, step)[0].copy_from_slice(state);
-                        task.directed(args.gates, row, step)
-                    };
-                    (
-                        task.interleaved::<3>(args.projected, row, step),
-                        task.interleaved(args.output, row, step),
-                        saved,
-                    )
-                };
-                let (bias, product) = (thirds(input_bias, hidden), thirds(product, hidden));
-                let [reset, update, candidate, of_state] = saved;
-                vectorised(
-                    #[inline(always)]
-                    || {
-                        for (gate, values) in [&mut *reset, &mut *update].into_iter().enumerate() {
-                            for (((value, input), bias), product) in
-                                values.iter_mut().zip(&*input[gate]).zip(bias[gate]).zip(product[gate])
-                            {
-                                *value = sigmoid(input + bias + product);
-                            }
-                        }
-                        for ((((value, input), bias), product), reset) in
-                            candidate.iter_mut().zip(&*input[2]).zip(bias[2]).zip(product[2]).zip(&*reset)
-                        {
-                            *value = tanh(input + bias + reset * product);
-                        }
-                        for ((state, candidate), update) in state.iter_mut().zip(&*candidate).zip(&*update) {
-                            *state = candidate + update * (*state - candidate);
-                        }
-                    },
-                );
-                of_state.copy_from_slice(product[2]);
-                output.copy_from_slice(state);
-            }
-        }
-    });
-}
-
-/// # Safety
-/// As for [`forward`].
-pub unsafe fn backward(hidden: usize, args: &Args) {
-    let (args, gates, width) = (Shared(args), 3 * hidden, hidden.next_multiple_of(LANES));
-    let weights = [0, 1].map(|direction| {
-        // SAFETY: by the caller's promise.
-        let weight = unsafe { view::<f32>(args.weight, direction * gates * hidden, gates * hidden) };
-        padded_matrix([gates, width], [gates, hidden], |out, input| weight[out * hidden + input])
-    });
-    let bias_grads = map(Task::count(&args), |index| {
-        let task = Task::new(&args, hidden, index);
-        let (mut grad_states, mut grad_products) =
-            (vec![0.0; task.rows.len() * width], vec![0.0; task.rows.len() * gates]);
-        let mut bias_grads = [vec![0.0; gates], vec![0.0; gates]];
-        for step in (0..args.frames as usize).rev() {
-            let rows =
-                task.rows.clone().zip(grad_states.chunks_mut(width)).zip(grad_products.chunks_mut(gates));
-            for ((row, grad_state), grad_product) in rows {
-                // SAFETY: these vectors are this task's alone.
-                let (saved, [previous], [grad_output], mut of_input, mut of_hidden) = unsafe {
-                    (
-                        task.directed::<4>(args.gates, row, step),
-                        task.directed(args.previous, row, step),
-                        task.interleaved(args.output, row, step),
-                        task.interleaved::<3>(args.projected, row, step),
-                        task.directed::<3>(args.grad_hidden, row, step),
-                    )
-                };
-                let [reset, update, candidate, of_state] = saved.map(|values| &values[..hidden]);
-                for unit in 0..hidden {
-                    let total = grad_state[unit] + grad_output[unit];
-                    let of_candidate =
-                        total * (1.0 - update[unit]) * (1.0 - candidate[unit] * candidate[unit]);
-                    of_input[0][unit] = of_candidate * of_state[unit] * reset[unit] * (1.0 - reset[unit]);
-                    of_input[1][unit] =
-                        total * (previous[unit] - candidate[unit]) * update[unit] * (1.0 - update[unit]);
-                    of_input[2][unit] = of_candidate;
-                    of_hidden[2][unit] = of_candidate * reset[unit];
-                    grad_state[unit] = total * update[unit];
-                }
-                of_hidden[0].copy_from_slice(of_input[0]);
-                of_hidden[1].copy_from_slice(of_input[1]);
-                grad_product
-                    .chunks_mut(hidden)
-                    .zip(&of_hidden)
-                    .for_each(|(grad, values)| grad.copy_from_slice(values));
-                for (totals, grads) in bias_grads.iter_mut().zip([&mut of_input, &mut of_hidden]) {
-                    totals.chunks_mut(hidden).zip(grads).for_each(|(totals, grads)| add(totals, grads));
-                }
-            }
-            add_product(
-                &mut grad_states,
-                Left::by_rows(&grad_products, gates),
-                &weights[task.direction],
-                width,
-            );
-        }
-        (task.direction, bias_grads)
-    });
-    for (direction, grads) in bias_grads {
-        for (start, grads) in [args.grad_input_bias, args.grad_hidden_bias].into_iter().zip(grads) {
+/// The addresses that the pass uses must have the sizes that `hidden` and `args` imply, with activations of type
+/// `T::Stored` and a trace of [`gates_len`] float32 values.
+pub unsafe fn forward<T: Target>(hidden: usize, args: &Args) {
+    // SAFETY: by the caller's promise.
+    let weights = unsafe { packed_weights::<T>(hidden, args, true) };
+    let (args, tasks) = (Shared(args), Task::count(args));
+    for_each(tasks, |index| {
+        let task = Task::new(&args, hidden, index, tasks);
+        T::Vector::vectorize(
+            #[inline(always)]
             // SAFETY: by the caller's promise.
-            add(unsafe { view_mut(start, direction * gates, gates) }, &grads);
+            || unsafe { forward_task::<T>(&task, &weights[task.direction]) },
+        )
+    });
+}
+
+#[inline(always)]
+unsafe fn forward_task<T: Target>(task: &Task, weight: &Packed) {
+    let (args, hidden, width) = (task.args, task.hidden, task.hidden.div_ceil(LANES));
+    // SAFETY: by the promise made to `forward`. In the loop too, where the vectors are this task's alone.
+    let [input_bias, hidden_bias] =
+        [args.input_bias, args.hidden_bias].map(|start| unsafe { task.bias(start) });
+    let mut states = Buffer::<f32>::zeros(task.rows.len() * width);
+    let mut operands = Buffer::<T::Operand>::zeros(task.rows.len() * width);
+    let mut products = Buffer::<f32>::zeros(task.rows.len() * GATES * width);
+    for step in 0..args.frames as usize {
+        multiply::<T>(&mut products, Mode::Set, &operands, weight);
+        for (index, row) in task.rows.clone().enumerate() {
+            let input = unsafe { task.interleaved::<T::Stored>(args.projected, GATES, row, step) };
+            let mut output = unsafe { task.interleaved::<T::Stored>(args.output, 1, row, step) };
+            let mut trace = (!args.gates.is_null()).then(|| unsafe {
+                (
+                    task.directed::<T::Stored>(args.previous, 1, hidden, row, step),
+                    task.directed::<f32>(args.gates, TRACED, width * LANES, row, step),
+                )
+            });
+            if step + 1 < args.frames as usize {
+                unsafe { task.interleaved::<T::Stored>(args.projected, GATES, row, step + 1) }.prefetch();
+            }
+            for group in 0..width {
+                let (mut of_input, mut of_state) = ([T::Vector::zero(); GATES], [T::Vector::zero(); GATES]);
+                for gate in 0..GATES {
+                    let at = gate * width + group;
+                    of_input[gate] = input.load::<T::Vector>(gate, group) + T::Vector::new(input_bias[at]);
+                    of_state[gate] = T::Vector::new(products[index * GATES * width + at])
+                        + T::Vector::new(hidden_bias[at]);
+                }
+                let reset = sigmoid::<f32, _>(of_input[0] + of_state[0]);
+                let update = sigmoid::<f32, _>(of_input[1] + of_state[1]);
+                let candidate = tanh(reset.mul_add(of_state[2], of_input[2]));
+                let previous = T::Vector::new(states[index * width + group]);
+                let state = update.mul_add(previous - candidate, candidate);
+                states[index * width + group] = state.to_array();
+                operands[index * width + group] = Float::store(state);
+                output.store(0, group, state);
+                if let Some((previous_states, gates)) = &mut trace {
+                    previous_states.store(0, group, previous);
+                    for (vector, values) in [reset, update, candidate, of_state[2]].into_iter().enumerate() {
+                        gates.store(vector, group, values);
+                    }
+                }
+            }
         }
     }
 }
 
-fn add(totals: &mut [f32], values: &[f32]) {
-    totals.iter_mut().zip(values).for_each(|(total, value)| *total += value);
+/// # Safety
+/// As for [`forward`].
+pub unsafe fn backward<T: Target>(hidden: usize, args: &Args) {
+    // SAFETY: by the caller's promise.
+    let weights = unsafe { packed_weights::<T>(hidden, args, false) };
+    let (args, tasks) = (Shared(args), Task::count(args));
+    let of_task = |_: &mut (), index| {
+        let task = Task::new(&args, hidden, index, tasks);
+        let grads = T::Vector::vectorize(
+            #[inline(always)]
+            // SAFETY: by the caller's promise.
+            || unsafe { backward_task::<T>(&task, &weights[task.direction]) },
+        );
+        (task.direction, grads)
+    };
+    for (direction, grads) in map(tasks, || (), of_task) {
+        for (start, grads) in [args.grad_input_bias, args.grad_hidden_bias].into_iter().zip(grads) {
+            // SAFETY: by the caller's promise.
+            let totals = unsafe { view_mut::<f32>(start, direction * GATES * hidden, GATES * hidden) };
+            for (totals, grads) in totals.chunks_mut(hidden).zip(grads.chunks(hidden.div_ceil(LANES))) {
+                totals.iter_mut().zip(grads.as_flattened()).for_each(|(total, grad)| *total += grad);
+            }
+        }
+    }
+}
+
+/// Returns this task's share of the gradients of the input bias and of the hidden bias.
+#[inline(always)]
+unsafe fn backward_task<T: Target>(task: &Task, weight: &Packed) -> [Buffer<f32>; 2] {
+    let (args, hidden, width) = (task.args, task.hidden, task.hidden.div_ceil(LANES));
+    let mut grad_states = Buffer::<f32>::zeros(task.rows.len() * width);
+    let mut operands = Buffer::<T::Operand>::zeros(task.rows.len() * GATES * width);
+    let [mut grad_input_bias, mut grad_hidden_bias] = [(); 2].map(|()| Buffer::<f32>::zeros(GATES * width));
+    let one = T::Vector::splat(1.0);
+    for step in (0..args.frames as usize).rev() {
+        for (index, row) in task.rows.clone().enumerate() {
+            // SAFETY: by the promise made to `backward`, and these vectors are this task's alone.
+            let read = |step: usize| unsafe {
+                (
+                    task.directed::<f32>(args.gates, TRACED, width * LANES, row, step),
+                    task.directed::<T::Stored>(args.previous, 1, hidden, row, step),
+                    task.interleaved::<T::Stored>(args.output, 1, row, step),
+                )
+            };
+            if let Some((gates, previous, grad_output)) = step.checked_sub(1).map(read) {
+                gates.prefetch();
+                previous.prefetch();
+                grad_output.prefetch();
+            }
+            let (gates, previous, grad_output) = read(step);
+            // SAFETY: likewise.
+            let mut grad_input = unsafe { task.interleaved::<T::Stored>(args.projected, GATES, row, step) };
+            // SAFETY: likewise.
+            let mut grad_hidden =
+                unsafe { task.directed::<T::Stored>(args.grad_hidden, GATES, hidden, row, step) };
+            for group in 0..width {
+                let (reset, update): (T::Vector, T::Vector) = (gates.load(0, group), gates.load(1, group));
+                let (candidate, state_term): (T::Vector, T::Vector) =
+                    (gates.load(2, group), gates.load(3, group));
+                let total = T::Vector::new(grad_states[index * width + group]) + grad_output.load(0, group);
+                let of_candidate = total * (one - update) * (one - candidate * candidate);
+                let of_reset = of_candidate * state_term * reset * (one - reset);
+                let of_update =
+                    total * (previous.load::<T::Vector>(0, group) - candidate) * update * (one - update);
+                grad_states[index * width + group] = (total * update).to_array();
+                let of_gates =
+                    [(of_reset, of_reset), (of_update, of_update), (of_candidate, of_candidate * reset)];
+                for (gate, (of_input, of_state)) in of_gates.into_iter().enumerate() {
+                    let at = gate * width + group;
+                    grad_input.store(gate, group, of_input);
+                    grad_hidden.store(gate, group, of_state);
+                    operands[index * GATES * width + at] = Float::store(of_state);
+                    grad_input_bias[at] = (T::Vector::new(grad_input_bias[at]) + of_input).to_array();
+                    grad_hidden_bias[at] = (T::Vector::new(grad_hidden_bias[at]) + of_state).to_array();
+                }
+            }
+        }
+        multiply::<T>(&mut grad_states, Mode::Add, &operands, weight);
+    }
+    [grad_input_bias, grad_hidden_bias]
 }

@@ -1,10 +1,10 @@
 //! Self-attention with several heads.
 
-use half::bf16;
-use tch::{Device, Kind, Tensor};
+use tch::{Device, Tensor};
 
-use crate::cpu::{Stored, attention};
-use crate::{CHANNEL_GROUP, Element, elements, elements_mut, runtime};
+use crate::cpu::attention;
+use crate::cpu::simd::{TargetName, dispatch, groups, groups_mut};
+use crate::{CHANNEL_GROUP, elements, elements_mut, runtime};
 
 /// From `[rows, tokens, 3 × width]`, which holds the queries, keys and values, to `[rows, queries, width]` for the
 /// first tokens, by libtorch's fused attention.
@@ -19,19 +19,18 @@ pub fn plain_attention(joined: &Tensor, heads: i64, queries: i64) -> Tensor {
 /// As [`plain_attention`], but by our own kernel on a CPU without matrix units, where libtorch's goes through MKL.
 /// `in_integers` rounds queries and keys as [`super::IntegerLinear`] rounds its operands.
 pub fn attention(joined: &Tensor, heads: i64, queries: i64, in_integers: bool) -> Tensor {
-    fn run<T: Stored + Element>(joined: &Tensor, sizes: [i64; 5], in_integers: bool) -> Tensor {
-        let [rows, _, queries, heads, width] = sizes;
-        let mut output = Tensor::empty([rows, queries, heads * width], (T::KIND, Device::Cpu));
-        let [rows, tokens, queries, heads, width] = sizes.map(|size| size as usize);
-        let shape = attention::Shape { rows, tokens, queries, heads, width, in_integers };
-        attention::attend::<T>(shape, elements(joined), elements_mut(&mut output));
-        output
-    }
     let (rows, tokens, values) = joined.size3().expect("rows of tokens");
-    let width = values / (3 * heads);
-    if !runtime::prefers_own_products(joined.device(), joined.kind()) || width % CHANNEL_GROUP != 0 {
+    let (width, kind) = (values / (3 * heads), joined.kind());
+    if !runtime::prefers_own_matmul(joined.device(), kind) || width % CHANNEL_GROUP != 0 {
         return plain_attention(joined, heads, queries);
     }
-    let run = if joined.kind() == Kind::BFloat16 { run::<bf16> } else { run::<f32> };
-    run(&joined.contiguous(), [rows, tokens, queries, heads, width], in_integers)
+    let (joined, mut output) =
+        (joined.contiguous(), Tensor::empty([rows, queries, heads * width], (kind, Device::Cpu)));
+    let [rows, tokens, queries, heads, width] =
+        [rows, tokens, queries, heads, width / CHANNEL_GROUP].map(|size| size as usize);
+    let shape = attention::Shape { rows, tokens, queries, heads, width, in_integers };
+    dispatch!(TargetName::best(kind), T => {
+        attention::attend::<T>(shape, groups(elements(&joined)), groups_mut(elements_mut(&mut output)))
+    });
+    output
 }

@@ -4,9 +4,9 @@
 
 use std::ffi::c_void;
 
-use half::bf16;
 use tch::{Device, Kind, Tensor};
 
+use crate::cpu::simd::{TargetName, dispatch};
 use crate::tensor::address;
 use crate::{CHANNEL_GROUP, cpu, cuda};
 
@@ -37,20 +37,17 @@ pub(crate) struct Tokens {
     pub epsilon: f32,
 }
 
-/// Runs the kernel for the device and type of `output`. They are given as CPU float32, CPU bfloat16 and GPU.
-///
-/// # Safety
-/// `args` must hold the addresses of tensors of the sizes that it states.
-unsafe fn run<Args>(output: &Tensor, args: &Args, kernels: [unsafe fn(&Args); 3]) {
-    let kernel = match (output.device(), output.kind()) {
-        (Device::Cpu, Kind::Float) => kernels[0],
-        (Device::Cpu, Kind::BFloat16) => kernels[1],
-        (Device::Cuda(_), Kind::BFloat16) => kernels[2],
-        other => panic!("there is no kernel for {other:?}"),
-    };
-    assert!(output.numel() > 0, "a kernel was given an empty tensor");
-    // SAFETY: by the caller's promise.
-    unsafe { kernel(args) }
+/// Runs the kernel `$name` for the device and type of `$output`. `$args` must hold the addresses of tensors of the
+/// sizes that it states.
+macro_rules! run {
+    ($name:ident, $output:expr, $args:expr) => {{
+        assert!($output.numel() > 0, "a kernel was given an empty tensor");
+        match ($output.device(), $output.kind()) {
+            (Device::Cpu, kind) => dispatch!(TargetName::best(kind), T => cpu::frozen::$name::<T>($args)),
+            (Device::Cuda(_), Kind::BFloat16) => cuda::frozen::$name($args),
+            other => panic!("there is no kernel for {other:?}"),
+        }
+    }};
 }
 
 /// A 3×3 convolution of one channel, which the libraries are slow at, and a ReLU. From float32 `[rows, height, width]`
@@ -72,7 +69,7 @@ pub fn stem(input: &Tensor, weight: &Tensor, bias: &Tensor, kind: Kind) -> Tenso
         pool: 1,
     };
     // SAFETY: `address` checked the operands, and the output was made to fit.
-    unsafe { run(&output, &args, [cpu::frozen::stem::<f32>, cpu::frozen::stem::<bf16>, cuda::frozen::stem]) };
+    unsafe { run!(stem, output, &args) };
     output
 }
 
@@ -94,13 +91,7 @@ pub fn rectify(input: &Tensor, bias: &Tensor, pool: i64) -> Tensor {
         pool: pool as u32,
     };
     // SAFETY: as in `stem`.
-    unsafe {
-        run(
-            &output,
-            &args,
-            [cpu::frozen::rectify::<f32>, cpu::frozen::rectify::<bf16>, cuda::frozen::rectify],
-        )
-    };
+    unsafe { run!(rectify, output, &args) };
     output
 }
 
@@ -126,9 +117,7 @@ pub fn add_and_norm(
         width: width as u32,
         epsilon: epsilon as f32,
     };
-    let kernels =
-        [cpu::frozen::add_and_norm::<f32>, cpu::frozen::add_and_norm::<bf16>, cuda::frozen::add_and_norm];
     // SAFETY: as in `stem`.
-    unsafe { run(&output, &args, kernels) };
+    unsafe { run!(add_and_norm, output, &args) };
     output
 }

@@ -3,7 +3,7 @@
 use tch::{Device, Kind, Tensor};
 
 use crate::cpu::integer::{Columns, TILE_ROWS};
-use crate::cpu::lanes::{LANES, gelu, groups, lanes};
+use crate::cpu::simd::{LANES, groups};
 use crate::{elements, elements_mut, runtime};
 
 /// Enough rows to pay for reading the weights, and few enough that they stay near the core.
@@ -37,15 +37,7 @@ impl IntegerLinear {
         let block_rows = rows.div_ceil(blocks).next_multiple_of(TILE_ROWS);
         runtime::for_each_chunk(elements_mut(&mut output), block_rows * outputs, |block, result| {
             let input = &input[block * block_rows * self.inputs..][..result.len() / outputs * self.inputs];
-            self.weight.multiply(
-                input,
-                result,
-                #[inline(always)]
-                |group, products| {
-                    let sums = lanes(|lane| products[lane] + bias[group][lane]);
-                    if with_gelu { gelu(sums) } else { sums }
-                },
-            );
+            self.weight.multiply(input, result, Some(bias), with_gelu);
         });
         output
     }

@@ -1,135 +1,218 @@
 //! The fused block's backward pass on a CPU.
 
-use super::strip::{Reader, Strip, add_channel_sums};
-use super::{Maps, add_to};
-use crate::cpu::lanes::{LANES, Stored, groups, groups_mut, lanes, vectorised};
+use super::Layers;
+use super::strip::{ChannelSums, Reader, Strip, add_lanes, add_to, prefetch_next};
+use crate::cpu::activation::sigmoid;
+use crate::cpu::matmul::{Mode, Packed, add_transposed_product, multiply};
 use crate::cpu::norm::Norm;
-use crate::cpu::product::{Left, add_product, set_product};
-use crate::cpu::{Shared, for_each, map, padded_matrix, view, view_mut};
+use crate::cpu::simd::{Buffer, Float, Group, LANES, Target, Vector, groups, prefetch};
+use crate::cpu::single_channel::Lines;
+use crate::cpu::{for_each_with, map, view, view_mut};
 use crate::gate::{Args, Shape, TAPS};
 
-/// One row's share of every sum over positions.
+/// One part's share of every sum over positions.
 struct Sums {
-    /// `[out, in]`.
-    weight: Vec<f32>,
-    /// Of the linear map's gradient; the second half is not used.
+    /// The gradient of the linear layer's weight, as `[out, in]`.
+    weight: Buffer<f32>,
     bias: Vec<f64>,
-    /// Of the gradient of the norm's output, alone and times the source.
-    norm: Vec<f64>,
-    /// Laid out as `Partial::rest`, for a recomputed source.
+    /// The gradient of the norm's output, alone and times the source.
+    norm: ChannelSums,
+    /// The sums that `Partial::rest` holds for a recomputed source.
     taps: Vec<f64>,
 }
 
 impl Sums {
-    fn new(width: usize) -> Sums {
-        let taps = vec![0.0; 2 * TAPS * width + TAPS];
+    fn zeros(width: usize) -> Sums {
         Sums {
-            weight: vec![0.0; width * width],
-            bias: vec![0.0; 2 * width],
-            norm: vec![0.0; 2 * width],
-            taps,
+            weight: Buffer::zeros(width * LANES * width),
+            bias: vec![0.0; width * LANES],
+            norm: ChannelSums::zeros(width),
+            taps: vec![0.0; 2 * TAPS * width * LANES + TAPS],
         }
     }
 
-    #[inline(always)]
-    fn add_taps(&mut self, strip: &Strip, grad_norm: &[f32], scratch: &mut [f32]) {
-        let (width, positions) = (self.norm.len() / 2, strip.patches.len() / TAPS);
-        let (products, alone) = self.taps.split_at_mut(2 * TAPS * width);
-        for (totals, factors) in products.chunks_mut(TAPS * width).zip([grad_norm, strip.source]) {
-            let product = &mut scratch[..TAPS * width];
-            set_product(product, Left::by_rows(strip.patches, positions), factors, width);
-            add_to(totals, product);
-        }
-        for (total, tap) in alone.iter_mut().zip(strip.patches.chunks(positions)) {
-            let (whole, rest) = tap.as_chunks::<LANES>();
-            let sums =
-                whole.iter().fold([0.0; LANES], |sums, values| lanes(|lane| sums[lane] + values[lane]));
-            *total += f64::from(sums.iter().chain(rest).sum::<f32>());
-        }
+    fn add(mut self, other: Sums) -> Sums {
+        let weights = self.weight.as_flattened_mut().iter_mut().zip(other.weight.as_flattened());
+        weights.for_each(|(total, value)| *total += value);
+        add_to(&mut self.bias, &other.bias);
+        add_to(&mut self.norm.plain, &other.norm.plain);
+        add_to(&mut self.norm.weighted, &other.norm.weighted);
+        add_to(&mut self.taps, &other.taps);
+        self
     }
 }
 
-pub unsafe fn backward<T: Stored>(reader: &Reader<T>) {
-    let (shape, width) = (reader.shape, reader.shape.padded());
+/// A thread's values for one strip.
+struct Buffers<T: Target> {
+    normalised: Buffer<T::Operand>,
+    /// This holds the linear layer's output at first, and then the gradient of the norm's output.
+    linear: Buffer<f32>,
+    grad_linear: Buffer<T::Operand>,
+    packed_normalised: Packed,
+    packed_grad: Packed,
+}
+
+pub unsafe fn backward<T: Target, S: Float>(reader: &Reader<T, S>) {
+    let (channels, width) = (reader.shape.channels, reader.width);
     // SAFETY: by the promise made to `run`.
-    let maps = unsafe { Maps::new(shape, &reader.args) };
-    let transposed = padded_matrix([width; 2], [width; 2], |out, input| maps.weight[input * width + out]);
-    let mut totals = Sums::new(width);
+    let (layers, weight) =
+        unsafe { (Layers::new(reader), view::<f32>(reader.args.weights.weight, 0, channels * channels)) };
+    let weight = Packed::new::<T>(
+        &Buffer::padded_matrix(channels, channels, |out, input| weight[out * channels + input]),
+        width,
+    );
+    let buffers = || Buffers::<T> {
+        normalised: reader.buffer(),
+        linear: reader.buffer(),
+        grad_linear: reader.buffer(),
+        packed_normalised: Packed::with_capacity::<T>(reader.strip_positions(), width),
+        packed_grad: Packed::with_capacity::<T>(reader.strip_positions(), width),
+    };
+    let of_parts = map(
+        reader.parts(),
+        || (reader.scratch(), buffers()),
+        |(scratch, buffers), part| {
+            let mut sums = Sums::zeros(width);
+            // SAFETY: likewise.
+            reader.for_each_strip(part, scratch, |strip| unsafe {
+                backward_strip(reader, &layers, &weight, strip, buffers, &mut sums)
+            });
+            sums
+        },
+    );
     // SAFETY: likewise.
-    for row in map(reader.args.rows as usize, |row| unsafe { backward_row(reader, &maps, &transposed, row) })
-    {
-        totals.weight.iter_mut().zip(&row.weight).for_each(|(total, value)| *total += value);
-        add_to(&mut totals.bias, &row.bias);
-        add_to(&mut totals.norm, &row.norm);
-        add_to(&mut totals.taps, &row.taps);
-    }
-    // SAFETY: likewise.
-    unsafe { report(shape, &reader.args, &maps.norm, &totals) };
+    unsafe {
+        report(reader.shape, &reader.args, &layers.norm, &of_parts.fold(Sums::zeros(width), Sums::add))
+    };
 }
 
-unsafe fn backward_row<T: Stored>(reader: &Reader<T>, maps: &Maps, transposed: &[f32], row: usize) -> Sums {
-    let width = reader.shape.padded();
-    let per_position = width / LANES;
-    let mut sums = Sums::new(width);
-    let mut buffers = [(); 4].map(|()| reader.buffer());
-    reader.for_each_strip(row, |strip| {
-        let len = strip.source.len();
-        let [normalised, linear, opening, grad_linear] = &mut buffers;
-        let (offset, pooled_len) = reader.pooled_span(&strip);
-        // SAFETY: within the output's gradient.
-        let grad_output = groups(unsafe { view::<T>(reader.args.pooled, offset, pooled_len) });
-        vectorised(
-            #[inline(always)]
-            || {
-                let (linear, opening, grad_linear) =
-                    (&mut linear[..len], &mut opening[..len], &mut grad_linear[..len]);
-                maps.evaluate(strip.source, &mut normalised[..len], linear, opening);
-                grad_linear.fill(0.0);
-                let spread = groups_mut(grad_linear);
-                reader.for_each_pooled(
-                    &strip,
-                    #[inline(always)]
-                    |position, window| {
-                        for group in 0..per_position {
-                            let (index, grad) =
-                                (position * per_position + group, grad_output[window * per_position + group]);
-                            spread[index] = strip.masked(index, lanes(|lane| grad[lane].widen()));
-                        }
-                    },
-                );
-                // The linear map's values give way to the gradient that reaches the norm through the sigmoid.
-                let grad_norm = linear;
-                for ((grad, linear), &opening) in
-                    grad_linear.iter_mut().zip(grad_norm.iter_mut()).zip(&*opening)
-                {
-                    *grad *= maps.gain * opening;
-                    *linear *= *grad * (1.0 - opening);
+/// `weight` is the linear layer's, as `[out, in]`.
+unsafe fn backward_strip<T: Target, S: Float>(
+    reader: &Reader<T, S>,
+    layers: &Layers,
+    weight: &Packed,
+    strip: &Strip<S>,
+    buffers: &mut Buffers<T>,
+    sums: &mut Sums,
+) {
+    let (source, len) = (strip.source, strip.source.len());
+    let (normalised, linear) = (&mut buffers.normalised[..len], &mut buffers.linear[..len]);
+    let grad_linear = &mut buffers.grad_linear[..len];
+    layers.evaluate::<T, S>(source, normalised, linear);
+    clear_unpooled(reader.shape, strip.frames, linear);
+    clear_unpooled(reader.shape, strip.frames, grad_linear);
+    // SAFETY: it is within the output's gradient, by the promise made to `run`.
+    let grad_output = unsafe { view(reader.args.pooled, strip.pooled.start, strip.pooled.len()) };
+    T::Vector::vectorize(
+        #[inline(always)]
+        || through_gate(reader, layers, strip, grad_output, linear, grad_linear, &mut sums.bias),
+    );
+
+    multiply::<T>(linear, Mode::Add, grad_linear, weight);
+    buffers.packed_grad.fill::<T>(grad_linear);
+    buffers.packed_normalised.fill::<T>(normalised);
+    add_transposed_product::<T>(&mut sums.weight, &buffers.packed_grad, &buffers.packed_normalised);
+
+    let grad_norm = &*linear;
+    // SAFETY: these gradients are this strip's alone.
+    let stored = (!reader.shape.recomputed)
+        .then(|| unsafe { view_mut::<Group<S>>(reader.args.rest, strip.offset, len) });
+    T::Vector::vectorize(
+        #[inline(always)]
+        || {
+            sums.norm.add_strip(
+                len,
+                #[inline(always)]
+                |index| (T::Vector::new(grad_norm[index]), S::load(&source[index])),
+            );
+            if let Some(stored) = stored {
+                for (stored, grad) in stored.iter_mut().zip(grad_norm) {
+                    *stored = S::store(T::Vector::new(*grad));
                 }
-                add_product(grad_norm, Left::by_rows(grad_linear, width), transposed, width);
-                add_product(
-                    &mut sums.weight,
-                    Left::by_columns(grad_linear, width),
-                    &normalised[..len],
-                    width,
-                );
-                add_channel_sums(&mut sums.bias, grad_linear, grad_linear);
-                add_channel_sums(&mut sums.norm, grad_norm, strip.source);
-                if reader.shape.recomputed {
-                    sums.add_taps(&strip, grad_norm, normalised);
-                } else {
-                    // SAFETY: these gradients are this strip's alone.
-                    let stored =
-                        unsafe { view_mut::<T>(reader.args.rest, reader.offset(row, &strip.frames), len) };
-                    stored.iter_mut().zip(&*grad_norm).for_each(|(stored, &grad)| *stored = T::narrow(grad));
+            } else {
+                let (of_grad, rest) = sums.taps.split_at_mut(TAPS * reader.width * LANES);
+                let (of_source, alone) = rest.split_at_mut(of_grad.len());
+                add_tap_products::<T::Vector, f32>(of_grad, strip.input, grad_norm);
+                add_tap_products::<T::Vector, S>(of_source, strip.input, source);
+                add_to(alone, &strip.input.tap_sums());
+            }
+        },
+    );
+}
+
+/// Zeroes the positions that are in no whole pooling window, since they have no gradient.
+fn clear_unpooled<F: Float>(shape: Shape, frames: usize, values: &mut [Group<F>]) {
+    let width = shape.padded() / LANES;
+    let pooled_bands = shape.mel - shape.mel % shape.pool_mel;
+    for (frame, values) in values.chunks_exact_mut(shape.mel * width).enumerate() {
+        let kept = if frame < frames - frames % shape.pool_time { pooled_bands } else { 0 };
+        values[kept * width..].fill(Default::default());
+    }
+}
+
+/// Goes back through the pooling, the dropout and the gate's product. The linear layer's output in `linear` gives way
+/// to the gradient that reaches the norm through the sigmoid.
+#[inline(always)]
+fn through_gate<T: Target, S: Float>(
+    reader: &Reader<T, S>,
+    layers: &Layers,
+    strip: &Strip<S>,
+    grad_output: &[Group<T::Stored>],
+    linear: &mut [Group<f32>],
+    grad_linear: &mut [Group<T::Operand>],
+    grad_bias: &mut [f64],
+) {
+    let (source, width, offsets) = (strip.source, reader.width, &reader.window_offsets[..]);
+    let (linear, grad_linear) = (&mut linear[..source.len()], &mut grad_linear[..source.len()]);
+    let (mask, gain) = (&strip.mask[..source.len()], T::Vector::splat(layers.gain));
+    let stored_grads = reader.args.rest.cast::<Group<S>>().wrapping_add(strip.offset);
+    for group in 0..width {
+        let constants = layers.of_group::<T::Vector>(group);
+        let mut bias_sum = T::Vector::zero();
+        for (window, start) in strip.window_starts.iter().enumerate() {
+            prefetch_next(grad_output, window * width + group);
+            let grad_window = T::Stored::load::<T::Vector>(&grad_output[window * width + group]) * gain;
+            for offset in offsets {
+                let index = start + offset + group;
+                if !reader.shape.recomputed {
+                    prefetch_next(source, index);
+                    prefetch(stored_grads.wrapping_add(index));
+                }
+                let gate = sigmoid::<T::Stored, _>(constants.normalise(&source[index]));
+                let grad = (grad_window * gate).masked(mask[index]);
+                let product = (T::Vector::new(linear[index]) + constants.bias) * grad;
+                linear[index] = (product - product * gate).to_array();
+                grad_linear[index] = Float::store(grad);
+                bias_sum = bias_sum + grad;
+            }
+        }
+        add_lanes(grad_bias, group, bias_sum);
+    }
+}
+
+/// Adds to `totals`, which is `[taps, channels]`, the sum over positions of each tap of `input` times `factors`.
+#[inline(always)]
+fn add_tap_products<V: Vector, F: Float>(totals: &mut [f64], input: &Lines, factors: &[Group<F>]) {
+    let width = totals.len() / (TAPS * LANES);
+    for group in 0..width {
+        let mut sums = [V::zero(); TAPS];
+        input.for_each_patch(
+            #[inline(always)]
+            |position, patch| {
+                let factor: V = F::load(&factors[position * width + group]);
+                for (sum, value) in sums.iter_mut().zip(patch) {
+                    *sum = factor.mul_add(value, *sum);
                 }
             },
         );
-    });
-    sums
+        for (tap, sum) in sums.into_iter().enumerate() {
+            add_lanes(totals, tap * width + group, sum);
+        }
+    }
 }
 
 unsafe fn report(shape: Shape, args: &Args, norm: &Norm, totals: &Sums) {
-    let (channels, width) = (shape.channels, shape.padded());
+    let (channels, padded) = (shape.channels, shape.padded());
     // SAFETY: by the promise made to `run`.
     let ([norm_weight, norm_bias, bias], weight, grad_sums) = unsafe {
         if shape.recomputed {
@@ -139,20 +222,20 @@ unsafe fn report(shape: Shape, args: &Args, norm: &Norm, totals: &Sums) {
             [args.grads.norm_weight, args.grads.norm_bias, args.grads.bias]
                 .map(|start| view_mut::<f32>(start, 0, channels)),
             view_mut::<f32>(args.grads.weight, 0, channels * channels),
-            view_mut::<f64>(args.grad_sums, 0, 2 * width),
+            view_mut::<f64>(args.grad_sums, 0, 2 * padded),
         )
     };
     for (channel, weights) in weight.chunks_mut(channels).enumerate() {
-        let alone = totals.norm[channel];
-        let centred = totals.norm[width + channel] - f64::from(norm.mean[channel]) * alone;
+        let alone = totals.norm.plain[channel];
+        let centred = totals.norm.weighted[channel] - f64::from(norm.mean[channel]) * alone;
         let by_normalised = centred * f64::from(norm.inverse_deviation[channel]);
-        (grad_sums[channel], grad_sums[width + channel]) = (alone, by_normalised);
+        (grad_sums[channel], grad_sums[padded + channel]) = (alone, by_normalised);
         norm_bias[channel] += alone as f32;
         norm_weight[channel] += by_normalised as f32;
         bias[channel] += totals.bias[channel] as f32;
         weights
             .iter_mut()
-            .zip(&totals.weight[channel * width..])
+            .zip(&totals.weight.as_flattened()[channel * padded..])
             .for_each(|(weight, total)| *weight += total);
     }
 }
@@ -176,27 +259,33 @@ pub unsafe fn finish_recomputed(shape: Shape, args: &Args) {
     }
 }
 
-pub unsafe fn finish_stored<T: Stored>(shape: Shape, args: &Args) {
-    let (width, args) = (shape.padded(), Shared(args));
+pub unsafe fn finish_stored<T: Target, S: Float>(reader: &Reader<T, S>) {
     // SAFETY: by the promise made to `run`.
-    let norm = unsafe { Norm::new(shape, &args).backward(shape, &args) };
-    let (of_grad, of_source, constant) =
-        (&norm.of_grad[..width], &norm.of_source[..width], &norm.constant[..width]);
-    let len = shape.time * shape.mel * width;
-    for_each(args.rows as usize, |row| {
-        // SAFETY: these gradients are this row's alone.
-        let (source, grads) =
-            unsafe { (view::<T>(args.source, row * len, len), view_mut::<T>(args.rest, row * len, len)) };
-        vectorised(
-            #[inline(always)]
-            || {
-                for (grads, source) in grads.chunks_exact_mut(width).zip(source.chunks_exact(width)) {
-                    for channel in 0..width {
-                        let rest = of_source[channel].mul_add(source[channel].widen(), constant[channel]);
-                        grads[channel] = T::narrow(of_grad[channel].mul_add(grads[channel].widen(), rest));
-                    }
-                }
-            },
-        );
-    });
+    let norm = unsafe { Norm::new(reader.shape, &reader.args).backward(reader.shape, &reader.args) };
+    let [of_grad, of_source, constant] =
+        [&norm.of_grad, &norm.of_source, &norm.constant].map(|values| groups(values));
+    for_each_with(
+        reader.parts(),
+        || reader.scratch(),
+        |scratch, part| {
+            reader.for_each_strip(part, scratch, |&Strip { source, offset, .. }| {
+                // SAFETY: these gradients are this strip's alone.
+                let grads = unsafe { view_mut::<Group<S>>(reader.args.rest, offset, source.len()) };
+                T::Vector::vectorize(
+                    #[inline(always)]
+                    || {
+                        for (grads, source) in
+                            grads.chunks_exact_mut(reader.width).zip(source.chunks_exact(reader.width))
+                        {
+                            for (group, (grad, source)) in grads.iter_mut().zip(source).enumerate() {
+                                let rest = T::Vector::new(of_source[group])
+                                    .mul_add(S::load(source), T::Vector::new(constant[group]));
+                                *grad = S::store(T::Vector::new(of_grad[group]).mul_add(S::load(grad), rest));
+                            }
+                        }
+                    },
+                );
+            });
+        },
+    );
 }

@@ -3,143 +3,192 @@
 mod backward;
 mod strip;
 
-use strip::{Reader, add_channel_sums, for_each_group};
+use strip::{ChannelSums, Reader, Strip, add_to, prefetch_next};
 
-use super::lanes::{LANES, Stored, groups, groups_mut, lanes, sigmoid, vectorised};
+use super::activation::sigmoid;
+use super::matmul::{Mode, Packed, multiply};
 use super::norm::Norm;
-use super::product::{Left, add_product};
-use super::{for_each, map, padded_matrix, view, view_mut};
+use super::simd::{Buffer, Float, Group, Target, Vector, groups};
+use super::{for_each_with, map, view, view_mut};
 use crate::gate::{Args, Shape, Stage};
 
 /// # Safety
-/// The addresses that `stage` uses must have the sizes that `shape` and `args.rows` imply, with activations of type `T`.
-pub unsafe fn run<T: Stored>(stage: Stage, shape: Shape, args: &Args) {
+/// The addresses that `stage` uses must have the sizes that `shape` and `args.rows` imply, with activations of type
+/// `T::Stored`.
+pub unsafe fn run<T: Target>(stage: Stage, shape: Shape, args: &Args) {
     // SAFETY: by the caller's promise.
     unsafe {
-        let reader = Reader::<T>::new(shape, args);
+        if shape.recomputed {
+            run_on::<T, f32>(stage, shape, args)
+        } else {
+            run_on::<T, T::Stored>(stage, shape, args)
+        }
+    }
+}
+
+unsafe fn run_on<T: Target, S: Float>(stage: Stage, shape: Shape, args: &Args) {
+    // SAFETY: by the promise made to `run`.
+    unsafe {
+        let reader = Reader::<T, S>::new(shape, args);
         match stage {
             Stage::Statistics => statistics(&reader),
             Stage::Apply => apply(&reader),
             Stage::Backward => backward::backward(&reader),
             Stage::Finish if shape.recomputed => backward::finish_recomputed(shape, args),
-            Stage::Finish => backward::finish_stored::<T>(shape, args),
+            Stage::Finish => backward::finish_stored(&reader),
         }
     }
 }
 
-fn add_to<T: Copy + Into<f64>>(totals: &mut [f64], values: &[T]) {
-    totals.iter_mut().zip(values).for_each(|(total, &value)| *total += value.into());
-}
-
-unsafe fn statistics<T: Stored>(reader: &Reader<T>) {
-    let width = reader.shape.padded();
-    let rows = map(reader.args.rows as usize, |row| {
-        let mut sums = vec![0.0; 2 * width];
-        reader.for_each_strip(row, |strip| {
-            vectorised(
+unsafe fn statistics<T: Target, S: Float>(reader: &Reader<T, S>) {
+    let of_part = |scratch: &mut _, part| {
+        let mut sums = ChannelSums::zeros(reader.width);
+        reader.for_each_strip(part, scratch, |&Strip { source, .. }| {
+            T::Vector::vectorize(
                 #[inline(always)]
-                || add_channel_sums(&mut sums, strip.source, strip.source),
+                || {
+                    sums.add_strip(
+                        source.len(),
+                        #[inline(always)]
+                        |index| {
+                            prefetch_next(source, index);
+                            let values: T::Vector = S::load(&source[index]);
+                            (values, values)
+                        },
+                    )
+                },
             )
         });
         sums
-    });
+    };
+    let channels = reader.shape.padded();
     // SAFETY: by the promise made to `run`.
-    let totals = unsafe { view_mut(reader.args.sums, 0, 2 * width) };
-    rows.for_each(|sums| add_to(totals, &sums));
+    let (totals, squares) = unsafe { view_mut(reader.args.sums, 0, 2 * channels) }.split_at_mut(channels);
+    for sums in map(reader.parts(), || reader.scratch(), of_part) {
+        add_to(totals, &sums.plain);
+        add_to(squares, &sums.weighted);
+    }
 }
 
-/// The norm and the gate's linear map, padded.
-struct Maps {
+/// The batch norm and the gate's linear layer, padded to whole groups.
+struct Layers {
     norm: Norm,
-    /// `[in, out]`.
-    weight: Vec<f32>,
-    bias: Vec<f32>,
+    /// The linear layer's weight as `[in, out]`.
+    weight: Packed,
+    bias: Buffer<f32>,
     /// What dropout and the mean over a window multiply by.
     gain: f32,
 }
 
-impl Maps {
-    unsafe fn new(shape: Shape, args: &Args) -> Maps {
-        let (channels, width) = (shape.channels, shape.padded());
+/// The constants of one group of channels.
+struct GroupConstants<V> {
+    scale: V,
+    shift: V,
+    bias: V,
+}
+
+impl<V: Vector> GroupConstants<V> {
+    #[inline(always)]
+    fn normalise<S: Float>(&self, source: &Group<S>) -> V {
+        S::load::<V>(source).mul_add(self.scale, self.shift)
+    }
+}
+
+impl Layers {
+    unsafe fn new<T: Target, S>(reader: &Reader<T, S>) -> Layers {
+        let (shape, args, channels) = (reader.shape, &*reader.args, reader.shape.channels);
         // SAFETY: by the promise made to `run`.
         let (norm, weight, bias) = unsafe {
             let weight = view::<f32>(args.weights.weight, 0, channels * channels);
             (Norm::new(shape, args), weight, view::<f32>(args.weights.bias, 0, channels))
         };
-        Maps {
+        let weight = Buffer::padded_matrix(channels, channels, |input, out| weight[out * channels + input]);
+        Layers {
             norm,
-            weight: padded_matrix([width; 2], [channels; 2], |input, out| weight[out * channels + input]),
-            bias: padded_matrix([1, width], [1, channels], |_, out| bias[out]),
+            weight: Packed::new::<T>(&weight, reader.width),
+            bias: Buffer::padded_vector(channels, |out| bias[out]),
             gain: args.keep_scale / (shape.pool_time * shape.pool_mel) as f32,
         }
     }
 
-    /// Fills in the norm's output, the linear map of that, and its sigmoid.
     #[inline(always)]
-    fn evaluate(&self, source: &[f32], normalised: &mut [f32], linear: &mut [f32], opening: &mut [f32]) {
-        let width = self.bias.len();
-        let (scale, shift, bias) = (groups(&self.norm.scale), groups(&self.norm.shift), groups(&self.bias));
-        let (source, starts) = (groups(source), groups_mut(linear));
-        for_each_group(
-            normalised,
-            width,
+    fn of_group<V: Vector>(&self, group: usize) -> GroupConstants<V> {
+        GroupConstants {
+            scale: V::new(groups(&self.norm.scale)[group]),
+            shift: V::new(groups(&self.norm.shift)[group]),
+            bias: V::new(self.bias[group]),
+        }
+    }
+
+    /// Sets `normalised` to the norm's output, and `linear` to the linear layer's, without its bias.
+    fn evaluate<T: Target, S: Float>(
+        &self,
+        source: &[Group<S>],
+        normalised: &mut [Group<T::Operand>],
+        linear: &mut [Group<f32>],
+    ) {
+        let (width, outputs) = (self.bias.len(), &mut normalised[..source.len()]);
+        T::Vector::vectorize(
             #[inline(always)]
-            |normalised, index, group| {
-                let (source, scale, shift) = (source[index], scale[group], shift[group]);
-                *normalised = lanes(|lane| source[lane].mul_add(scale[lane], shift[lane]));
-                starts[index] = bias[group];
+            move || {
+                for group in 0..width {
+                    let constants = self.of_group::<T::Vector>(group);
+                    let mut index = group;
+                    while index < source.len() {
+                        outputs[index] = Float::store(constants.normalise(&source[index]));
+                        index += width;
+                    }
+                }
             },
         );
-        add_product(linear, Left::by_rows(normalised, width), &self.weight, width);
-        for (opening, &normalised) in opening.iter_mut().zip(&*normalised) {
-            *opening = sigmoid(normalised);
-        }
+        multiply::<T>(&mut linear[..source.len()], Mode::Set, normalised, &self.weight);
     }
 }
 
-unsafe fn apply<T: Stored>(reader: &Reader<T>) {
-    let (shape, per_position) = (reader.shape, reader.shape.padded() / LANES);
+unsafe fn apply<T: Target, S: Float>(reader: &Reader<T, S>) {
     // SAFETY: by the promise made to `run`.
-    let maps = unsafe { Maps::new(shape, &reader.args) };
+    let layers = unsafe { Layers::new(reader) };
     if !reader.args.sums.is_null() {
         // SAFETY: likewise.
-        unsafe { maps.norm.update_running(shape, &reader.args) };
+        unsafe { layers.norm.update_running(reader.shape, &reader.args) };
     }
-    for_each(reader.args.rows as usize, |row| {
-        let mut buffers = [(); 4].map(|()| reader.buffer());
-        reader.for_each_strip(row, |strip| {
-            let [normalised, linear, opening, pooled] =
-                buffers.each_mut().map(|buffer| &mut buffer[..strip.source.len()]);
-            let (offset, len) = reader.pooled_span(&strip);
+    let buffers = || (reader.scratch(), reader.buffer(), reader.buffer());
+    for_each_with(reader.parts(), buffers, |(scratch, normalised, linear), part| {
+        reader.for_each_strip(part, scratch, |strip| {
+            layers.evaluate::<T, S>(strip.source, normalised, linear);
             // SAFETY: these outputs are this strip's alone.
-            let output = unsafe { view_mut::<T>(reader.args.pooled, offset, len) };
-            pooled[..len].fill(0.0);
-            vectorised(
+            let output = unsafe { view_mut(reader.args.pooled, strip.pooled.start, strip.pooled.len()) };
+            T::Vector::vectorize(
                 #[inline(always)]
-                || {
-                    maps.evaluate(strip.source, normalised, linear, opening);
-                    let (linear, opening, sums) = (groups(linear), groups(opening), groups_mut(pooled));
-                    reader.for_each_pooled(
-                        &strip,
-                        #[inline(always)]
-                        |position, window| {
-                            for group in 0..per_position {
-                                let (index, sum) = (
-                                    position * per_position + group,
-                                    &mut sums[window * per_position + group],
-                                );
-                                let (kept, opening, before) =
-                                    (strip.masked(index, linear[index]), opening[index], *sum);
-                                *sum = lanes(|lane| kept[lane].mul_add(opening[lane], before[lane]));
-                            }
-                        },
-                    );
-                    output
-                        .iter_mut()
-                        .zip(&*pooled)
-                        .for_each(|(output, sum)| *output = T::narrow(sum * maps.gain));
-                },
+                || gate_and_pool(reader, &layers, strip, linear, output),
             );
         });
     });
+}
+
+#[inline(always)]
+fn gate_and_pool<T: Target, S: Float>(
+    reader: &Reader<T, S>,
+    layers: &Layers,
+    strip: &Strip<S>,
+    linear: &[Group<f32>],
+    output: &mut [Group<T::Stored>],
+) {
+    let (source, width, offsets) = (strip.source, reader.width, &reader.window_offsets[..]);
+    let (linear, mask, gain) =
+        (&linear[..source.len()], &strip.mask[..source.len()], T::Vector::splat(layers.gain));
+    for group in 0..width {
+        let constants = layers.of_group::<T::Vector>(group);
+        for (window, start) in strip.window_starts.iter().enumerate() {
+            let mut sum = T::Vector::zero();
+            for offset in offsets {
+                let index = start + offset + group;
+                prefetch_next(source, index);
+                let gate = sigmoid::<T::Stored, _>(constants.normalise(&source[index]));
+                sum = (T::Vector::new(linear[index]) + constants.bias).masked(mask[index]).mul_add(gate, sum);
+            }
+            prefetch_next(output, window * width + group);
+            output[window * width + group] = Float::store(sum * gain);
+        }
+    }
 }
