@@ -9,9 +9,9 @@ use sedcoord_commands::PrecisionName;
 use sedcoord_commands::embed::Choice;
 use sedcoord_model::self_check::RandomExamples;
 use sedcoord_model::training::{Schedule, State, Trainer};
-use sedcoord_model::{Alone, Path};
+use sedcoord_model::{Alone, EmbeddingShape, Path, Sizes};
 use sedcoord_native::{cuda, runtime};
-use sedcoord_sweep::Settings;
+use sedcoord_sweep::{Fusion, Settings};
 use serde_json::{Value, json};
 use tch::{Device, Kind, Tensor};
 
@@ -37,6 +37,9 @@ pub enum Command {
         /// The strong, weak and unlabeled rows
         #[arg(long, default_value = "12,12,24", value_parser = shares)]
         batch: [usize; 3],
+        /// Fuse a random embedding of this width and length with `frame` fusion, such as 2048,125
+        #[arg(long, value_parser = frame_embedding, value_name = "WIDTH,STEPS")]
+        frame_embedding: Option<EmbeddingShape>,
         #[command(flatten)]
         options: Options,
     },
@@ -90,22 +93,35 @@ fn shares(text: &str) -> Result<[usize; 3], String> {
     )
 }
 
+fn frame_embedding(text: &str) -> Result<EmbeddingShape, String> {
+    let size = |size: &str| size.trim().parse().ok().filter(|size| (1..=MAX_ROWS).contains(size));
+    let shape = |(width, steps)| {
+        Some(EmbeddingShape { fusion: Fusion::Frame, width: size(width)?, steps: size(steps)? })
+    };
+    text.split_once(',')
+        .and_then(shape)
+        .ok_or(format!("give two sizes such as 2048,125, of at most {MAX_ROWS} each"))
+}
+
 pub fn run(command: Command) -> anyhow::Result<()> {
     let (Command::Step { options, .. } | Command::Infer { options, .. } | Command::Embed { options, .. }) =
         &command;
     let device = compute::start(Some(options.device), options.threads)?;
     let mut settings = Settings::default();
     settings.train.precision = options.precision.into();
-    let engine = || {
-        let engine = Engine::new(&settings, CLASSES, device);
+    let engine = |sizes: Sizes| {
+        let engine = Engine::new(&settings, sizes, device);
         if let Some(cause) = &engine.fallback {
             bail!("the tuned path failed its self-check: {cause}");
         }
         Ok(engine)
     };
     let report = catching(|| match &command {
-        Command::Step { batch, .. } => step(&engine()?, settings.clone(), *batch, options),
-        Command::Infer { batch, .. } => infer(engine()?, &settings, i64::from(*batch), options),
+        Command::Step { batch, frame_embedding, .. } => {
+            let sizes = Sizes { classes: CLASSES, embedding: *frame_embedding };
+            step(&engine(sizes)?, sizes, settings.clone(), *batch, options)
+        }
+        Command::Infer { batch, .. } => infer(engine(CLASSES.into())?, &settings, i64::from(*batch), options),
         Command::Embed { choice, batch, .. } => embed(choice, device, *batch, options),
     })??;
     if options.json {
@@ -121,12 +137,13 @@ pub fn run(command: Command) -> anyhow::Result<()> {
 
 fn step(
     engine: &Engine,
+    sizes: Sizes,
     mut settings: Settings,
     batch: [usize; 3],
     options: &Options,
 ) -> anyhow::Result<Value> {
     (settings.train.batch, settings.train.steps_per_epoch) = (batch, Some(WARM_UP + options.steps));
-    let random = RandomExamples::new(&settings, CLASSES, batch.iter().sum());
+    let random = RandomExamples::new(&settings, sizes, batch.iter().sum());
     let (examples, schedule) = (random.on(engine.device), Schedule::new(&settings, 42, batch));
     let state = State::start(&engine.network, 42, engine.device);
     let mut trainer = Trainer::new(&engine.network, &settings, engine.path, state, &examples, &Alone);

@@ -1,4 +1,5 @@
-//! The serial part of one bidirectional GRU layer. The products over all frames at once are the caller's.
+//! The serial part of one GRU layer, which has two directions, or on a CPU also one.
+//! The products over all frames at once are the caller's.
 //!
 //! Gates are in the order reset, update, new; direction 0 runs forward in time.
 
@@ -13,9 +14,9 @@ use crate::{cpu, cuda};
 
 /// A layer's float32 tensors.
 pub struct Recurrence {
-    /// `[2, 3 hidden, hidden]`.
+    /// `[directions, 3 hidden, hidden]`.
     pub weight: Tensor,
-    /// `[2, 3 hidden]`, as is `hidden_bias`.
+    /// `[directions, 3 hidden]`, as is `hidden_bias`.
     pub input_bias: Tensor,
     pub hidden_bias: Tensor,
     /// The type of the activations: bfloat16, or on a CPU also float32.
@@ -24,7 +25,7 @@ pub struct Recurrence {
 
 /// What a forward pass keeps for the backward pass.
 pub struct Trace {
-    /// `[2, rows × frames, hidden]`: the state that each frame started from.
+    /// `[directions, rows × frames, hidden]`: the state that each frame started from.
     pub previous: Tensor,
     /// The gates' values, in a layout of the kernel's choosing.
     gates: Tensor,
@@ -34,9 +35,9 @@ pub struct Trace {
 
 /// The gradients of the gates' two terms.
 pub struct GateGrads {
-    /// Of the projected input, `[rows × frames, 6 hidden]`.
+    /// Of the projected input, `[rows × frames, directions × 3 hidden]`.
     pub input: Tensor,
-    /// Of the projected state, `[2, rows × frames, 3 hidden]`.
+    /// Of the projected state, `[directions, rows × frames, 3 hidden]`.
     pub hidden: Tensor,
 }
 
@@ -65,24 +66,25 @@ impl Recurrence {
         device == Device::Cpu || cuda::recurrence::supports(hidden)
     }
 
-    /// From the projected input `[rows, frames, 6 hidden]`, without its bias, to the output `[rows, frames, 2 hidden]`.
+    /// From the projected input `[rows, frames, directions × 3 hidden]`, without its bias, to the output
+    /// `[rows, frames, directions × hidden]`.
     pub fn forward(&self, projected: &Tensor, traced: bool) -> (Tensor, Option<Trace>) {
         let (rows, frames, _) = projected.size3().expect("the projected input has three dimensions");
-        let (device, hidden) = (self.weight.device(), self.hidden());
+        let (device, hidden, directions) = (self.weight.device(), self.hidden(), self.directions());
         let options = self.options();
-        let output = Tensor::empty([rows, frames, 2 * hidden], options);
+        let output = Tensor::empty([rows, frames, directions * hidden], options);
         let (gates_len, gates_kind) = match device {
-            Device::Cpu => (cpu::recurrence::gates_len(rows, frames, hidden), Kind::Float),
+            Device::Cpu => (cpu::recurrence::gates_len(directions, rows, frames, hidden), Kind::Float),
             _ => (cuda::recurrence::gates_len(rows, frames, hidden), self.kind),
         };
         let trace = traced.then(|| Trace {
-            previous: Tensor::empty([2, rows * frames, hidden], options),
+            previous: Tensor::empty([directions, rows * frames, hidden], options),
             gates: Tensor::empty([gates_len], (gates_kind, device)),
             rows,
             frames,
         });
         let args = Args {
-            projected: address(projected, device, options.0, &[rows, frames, 6 * hidden]),
+            projected: address(projected, device, options.0, &[rows, frames, directions * 3 * hidden]),
             output: output.data_ptr(),
             ..self.args(rows, frames, trace.as_ref())
         };
@@ -90,7 +92,7 @@ impl Recurrence {
         unsafe {
             match device {
                 Device::Cpu => {
-                    dispatch!(TargetName::best(self.kind), T => cpu::recurrence::forward::<T>(hidden as usize, &args))
+                    dispatch!(TargetName::best(self.kind), T => cpu::recurrence::forward::<T>(self.cpu_layer(), &args))
                 }
                 _ => cuda::recurrence::run(c"forward", hidden, &args),
             }
@@ -101,15 +103,15 @@ impl Recurrence {
     /// Goes back through `trace`, and adds to the gradients of the input and hidden biases.
     pub fn backward(&self, trace: &Trace, grad_output: &Tensor, grad_biases: [&Tensor; 2]) -> GateGrads {
         let (device, hidden, rows, frames) = (self.weight.device(), self.hidden(), trace.rows, trace.frames);
-        let options = self.options();
-        address::<c_void>(&trace.previous, device, options.0, &[2, rows * frames, hidden]);
+        let (options, directions) = (self.options(), self.directions());
+        address::<c_void>(&trace.previous, device, options.0, &[directions, rows * frames, hidden]);
         let grads = GateGrads {
-            input: Tensor::empty([rows * frames, 6 * hidden], options),
-            hidden: Tensor::empty([2, rows * frames, 3 * hidden], options),
+            input: Tensor::empty([rows * frames, directions * 3 * hidden], options),
+            hidden: Tensor::empty([directions, rows * frames, 3 * hidden], options),
         };
         let args = Args {
             projected: grads.input.data_ptr(),
-            output: address(grad_output, device, options.0, &[rows, frames, 2 * hidden]),
+            output: address(grad_output, device, options.0, &[rows, frames, directions * hidden]),
             grad_hidden: grads.hidden.data_ptr(),
             grad_input_bias: self.bias_address(grad_biases[0]),
             grad_hidden_bias: self.bias_address(grad_biases[1]),
@@ -119,7 +121,7 @@ impl Recurrence {
         unsafe {
             match device {
                 Device::Cpu => {
-                    dispatch!(TargetName::best(self.kind), T => cpu::recurrence::backward::<T>(hidden as usize, &args))
+                    dispatch!(TargetName::best(self.kind), T => cpu::recurrence::backward::<T>(self.cpu_layer(), &args))
                 }
                 _ => cuda::recurrence::run(c"backward", hidden, &args),
             }
@@ -129,8 +131,17 @@ impl Recurrence {
 
     fn options(&self) -> (Kind, Device) {
         let device = self.weight.device();
-        assert!(device == Device::Cpu || self.kind == Kind::BFloat16, "a GPU's GRU kernels take bfloat16");
+        let suits_gpu = self.kind == Kind::BFloat16 && self.directions() == 2;
+        assert!(device == Device::Cpu || suits_gpu, "a GPU's GRU kernels take bfloat16 and two directions");
         (self.kind, device)
+    }
+
+    fn cpu_layer(&self) -> cpu::recurrence::Layer {
+        cpu::recurrence::Layer { directions: self.directions() as usize, hidden: self.hidden() as usize }
+    }
+
+    fn directions(&self) -> i64 {
+        self.weight.size()[0]
     }
 
     fn hidden(&self) -> i64 {
@@ -138,13 +149,18 @@ impl Recurrence {
     }
 
     fn bias_address(&self, bias: &Tensor) -> *mut f32 {
-        address(bias, self.weight.device(), Kind::Float, &[2, 3 * self.hidden()])
+        address(bias, self.weight.device(), Kind::Float, &[self.directions(), 3 * self.hidden()])
     }
 
     fn args(&self, rows: i64, frames: i64, trace: Option<&Trace>) -> Args {
         let hidden = self.hidden();
         Args {
-            weight: address(&self.weight, self.weight.device(), Kind::Float, &[2, 3 * hidden, hidden]),
+            weight: address(
+                &self.weight,
+                self.weight.device(),
+                Kind::Float,
+                &[self.directions(), 3 * hidden, hidden],
+            ),
             input_bias: self.bias_address(&self.input_bias),
             hidden_bias: self.bias_address(&self.hidden_bias),
             projected: null_mut(),

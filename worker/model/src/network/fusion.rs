@@ -36,6 +36,8 @@ struct Affine {
 struct Parameters<'a, 'pass> {
     pass: &'pass Pass<'a>,
     leaves: Vec<(&'a Slot, Tensor)>,
+    /// The encoder's last state and the pass that it came from, if fused kernels computed it outside autograd.
+    encoded: Option<(Tensor, Pass<'a>)>,
 }
 
 impl<'a> Parameters<'a, '_> {
@@ -79,11 +81,12 @@ impl FusionLayer {
         FusionLayer { channels, summary, join: Affine::linear("cat_tf", joined, channels, parameters) }
     }
 
-    /// Every path uses libtorch's operations and autograd here. A tuned one lowers the large products' precision.
+    /// This uses libtorch's operations and autograd, bar the encoder on a CPU. A tuned path lowers the large products'
+    /// precision.
     pub fn forward<'a>(&'a self, input: &Tensor, embeddings: &Tensor, pass: &mut Pass<'a>) -> Tensor {
         let kind = if let Path::Tuned(kind) = pass.path { kind } else { Kind::Float };
         let input = pass.leaf(&conformed(input, self.channels, kind));
-        let mut parameters = Parameters { pass, leaves: Vec::new() };
+        let mut parameters = Parameters { pass, leaves: Vec::new(), encoded: None };
         let joined = match &self.summary {
             Some(summary) => summary.forward(embeddings, kind, &mut parameters).unsqueeze(1).to_kind(kind),
             None => embeddings.to_kind(kind),
@@ -92,11 +95,15 @@ impl FusionLayer {
         let [weight, bias] = self.join.read(&mut parameters, kind);
         let halves = weight.split_with_sizes([self.channels, joined.size()[2]], 1);
         let output = input.linear(&halves[0], None::<Tensor>) + joined.linear(&halves[1], Some(bias));
-        let (result, leaves) = (output.detach(), parameters.leaves);
+        let (result, Parameters { leaves, encoded, .. }) = (output.detach(), parameters);
         pass.record(move |grad, gradients| {
-            gradients
-                .differentiate(&along(&output, &conformed(&grad, self.channels, kind)), &leaves, &[&input])
-                .pop()
+            let inputs: Vec<&Tensor> = encoded.iter().map(|(state, _)| state).chain([&input]).collect();
+            let objective = along(&output, &conformed(&grad, self.channels, kind));
+            let mut grads = gradients.differentiate(&objective, &leaves, &inputs);
+            if let Some((_, branch)) = encoded {
+                branch.backward_stages(grads.remove(0), gradients);
+            }
+            grads.pop()
         });
         result
     }

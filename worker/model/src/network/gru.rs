@@ -1,4 +1,4 @@
-//! One bidirectional GRU layer, from `[rows, frames, inputs]` to `[rows, frames, 2 hidden]`.
+//! One GRU layer, from `[rows, frames, inputs]` to `[rows, frames, directions × hidden]`.
 
 use sedcoord_native::recurrence::Recurrence;
 use tch::{Device, Kind, Tensor};
@@ -7,22 +7,32 @@ use super::layout::{Layout, Slot, Start};
 use super::pass::{Pass, along, conformed};
 use crate::Path;
 
-/// Each slot stacks the forward direction's tensor and the reverse one's.
+/// Each slot stacks one tensor for each direction.
 pub struct GruLayer {
     inputs: i64,
     hidden: i64,
-    input_weight: Slot,
-    hidden_weight: Slot,
-    input_bias: Slot,
-    hidden_bias: Slot,
+    pub input_weight: Slot,
+    pub hidden_weight: Slot,
+    pub input_bias: Slot,
+    pub hidden_bias: Slot,
 }
 
 impl GruLayer {
-    pub fn new(layer: usize, inputs: i64, hidden: i64, parameters: &mut Layout) -> GruLayer {
-        let mut add = |tensor: &str, shape: &[i64]| {
-            let names = ["", "_reverse"].map(|direction| format!("rnn.rnn.{tensor}_l{layer}{direction}"));
-            parameters.add_stacked(names, shape, Start::FanIn(hidden))
-        };
+    pub fn bidirectional(layer: usize, inputs: i64, hidden: i64, parameters: &mut Layout) -> GruLayer {
+        let names =
+            |tensor: &str| ["", "_reverse"].map(|direction| format!("rnn.rnn.{tensor}_l{layer}{direction}"));
+        GruLayer::new(names, inputs, hidden, parameters)
+    }
+
+    /// `names` gives a tensor's full name in each direction, from PyTorch's short one such as `weight_ih`.
+    pub fn new<const DIRECTIONS: usize>(
+        names: impl Fn(&str) -> [String; DIRECTIONS],
+        inputs: i64,
+        hidden: i64,
+        parameters: &mut Layout,
+    ) -> GruLayer {
+        let mut add =
+            |tensor: &str, shape: &[i64]| parameters.add_stacked(names(tensor), shape, Start::FanIn(hidden));
         GruLayer {
             inputs,
             hidden,
@@ -33,9 +43,10 @@ impl GruLayer {
         }
     }
 
+    /// The layer must be bidirectional.
     pub fn forward<'a>(&'a self, input: &Tensor, pass: &mut Pass<'a>) -> Tensor {
         match pass.path {
-            Path::Tuned(kind) if self.is_fusable(input.device()) => self.fused(input, kind, pass),
+            Path::Tuned(kind) if self.is_fusable(input.device()) => self.fused(input, kind, true, pass),
             _ => self.plain(input, pass),
         }
     }
@@ -64,7 +75,14 @@ impl GruLayer {
         result
     }
 
-    fn fused<'a>(&'a self, input: &Tensor, kind: Kind, pass: &mut Pass<'a>) -> Tensor {
+    /// Runs the fused kernels. The backward pass ends here unless `input_has_grad`.
+    pub fn fused<'a>(
+        &'a self,
+        input: &Tensor,
+        kind: Kind,
+        input_has_grad: bool,
+        pass: &mut Pass<'a>,
+    ) -> Tensor {
         let input = conformed(input, self.inputs, kind);
         let input_weight = pass.value(&self.input_weight).to_kind(kind).flatten(0, 1);
         let recurrence = Recurrence {
@@ -78,15 +96,18 @@ impl GruLayer {
         pass.record(move |grad, gradients| {
             let trace = trace.expect("a recorded pass is traced");
             let biases = [&self.input_bias, &self.hidden_bias].map(|slot| gradients.of(slot));
-            let grads =
-                recurrence.backward(&trace, &conformed(&grad, 2 * self.hidden, kind), biases.each_ref());
+            let grads = recurrence.backward(
+                &trace,
+                &conformed(&grad, self.input_bias.shape()[0] * self.hidden, kind),
+                biases.each_ref(),
+            );
             gradients.set_later(&self.hidden_weight, [&grads.hidden, &trace.previous], |[grad, previous]| {
                 grad.transpose(1, 2).bmm(previous)
             });
             gradients.set_later(&self.input_weight, [&grads.input, &input], |[grad, input]| {
                 grad.tr().mm(&input.flatten(0, 1)).view(self.input_weight.shape())
             });
-            Some(grads.input.mm(&input_weight).view_as(&input))
+            input_has_grad.then(|| grads.input.mm(&input_weight).view_as(&input))
         });
         output
     }

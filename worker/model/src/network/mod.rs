@@ -93,7 +93,12 @@ impl Crnn {
         let fusion = embedding.map(|shape| FusionLayer::new(shape, channels, &mut parameters));
         let recurrent = (0..model.gru_layers)
             .map(|layer| {
-                GruLayer::new(layer, if layer == 0 { channels } else { 2 * hidden }, hidden, &mut parameters)
+                GruLayer::bidirectional(
+                    layer,
+                    if layer == 0 { channels } else { 2 * hidden },
+                    hidden,
+                    &mut parameters,
+                )
             })
             .collect();
         let heads = Heads::new(blocks.len(), model.dropout, 2 * hidden, classes as i64, &mut parameters);

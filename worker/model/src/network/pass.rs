@@ -67,13 +67,23 @@ impl<'a> Pass<'a> {
     }
 
     /// Goes back through every recorded stage, and waits for whatever ran beside them.
-    pub fn backward(self, mut grad: Tensor, mut gradients: Gradients) {
-        for stage in self.tape.into_iter().flatten().rev() {
-            let Some(of_input) = stage(grad, &mut gradients) else { break };
-            grad = of_input;
-        }
+    pub fn backward(self, grad: Tensor, mut gradients: Gradients) {
+        self.backward_stages(grad, &mut gradients);
         if let Some(side) = gradients.side {
             side.join();
+        }
+    }
+
+    /// Starts a pass with a tape of its own, for a side branch of the network.
+    pub fn branch(&self) -> Pass<'a> {
+        Pass { training: self.training.clone(), tape: self.tape.as_ref().map(|_| Vec::new()), ..*self }
+    }
+
+    /// Goes back through every recorded stage.
+    pub fn backward_stages(self, mut grad: Tensor, gradients: &mut Gradients) {
+        for stage in self.tape.into_iter().flatten().rev() {
+            let Some(of_input) = stage(grad, gradients) else { break };
+            grad = of_input;
         }
     }
 }

@@ -35,15 +35,4 @@ unsafe fn view_mut<'a, T>(start: *mut impl Sized, offset: usize, len: usize) -> 
 }
 
 #[cfg(test)]
-pub mod testing {
-    use tch::Kind;
-
-    use super::simd::TargetName;
-
-    /// Lists every target that this CPU can run, with the type of its activations.
-    pub fn all_targets() -> impl Iterator<Item = (Kind, TargetName)> {
-        [Kind::Float, Kind::BFloat16]
-            .into_iter()
-            .flat_map(|kind| TargetName::supported(kind).map(move |name| (kind, name)))
-    }
-}
+pub mod testing;

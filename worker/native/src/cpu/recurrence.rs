@@ -17,27 +17,36 @@ const GATES: usize = 3;
 const TRACED: usize = 4;
 
 /// Returns the number of float32 values in a trace of the gates.
-pub fn gates_len(rows: i64, frames: i64, hidden: i64) -> i64 {
-    2 * rows * frames * TRACED as i64 * crate::padded(hidden)
+pub fn gates_len(directions: i64, rows: i64, frames: i64, hidden: i64) -> i64 {
+    directions * rows * frames * TRACED as i64 * crate::padded(hidden)
+}
+
+/// The sizes of a layer.
+#[derive(Clone, Copy)]
+pub struct Layer {
+    pub directions: usize,
+    pub hidden: usize,
 }
 
 /// Some rows in one direction.
 struct Task<'a> {
     args: &'a Args,
     hidden: usize,
+    directions: usize,
     direction: usize,
     rows: Range<usize>,
 }
 
 impl<'a> Task<'a> {
-    fn count(args: &Args) -> usize {
+    fn count(args: &Args, Layer { directions, .. }: Layer) -> usize {
         let rows = args.rows as usize;
-        2 * rows.div_ceil(MAX_TASK_ROWS).max(tch::get_num_threads() as usize / 2).min(rows)
+        directions * rows.div_ceil(MAX_TASK_ROWS).max(tch::get_num_threads() as usize / directions).min(rows)
     }
 
-    fn new(args: &'a Args, hidden: usize, index: usize, count: usize) -> Self {
-        let first_row = |part: usize| args.rows as usize * part / (count / 2);
-        Task { args, hidden, direction: index % 2, rows: first_row(index / 2)..first_row(index / 2 + 1) }
+    fn new(args: &'a Args, Layer { directions, hidden }: Layer, index: usize, count: usize) -> Self {
+        let first_row = |part: usize| args.rows as usize * part / (count / directions);
+        let rows = first_row(index / directions)..first_row(index / directions + 1);
+        Task { args, hidden, directions, direction: index % directions, rows }
     }
 
     #[inline(always)]
@@ -57,7 +66,8 @@ impl<'a> Task<'a> {
     ) -> Units<'a, F> {
         let len = count * self.hidden;
         // SAFETY: by the caller's promise.
-        let values = unsafe { view_mut(start, (2 * self.frame(row, step) + self.direction) * len, len) };
+        let values =
+            unsafe { view_mut(start, (self.directions * self.frame(row, step) + self.direction) * len, len) };
         Units { values, hidden: self.hidden }
     }
 
@@ -128,7 +138,11 @@ impl<F: Float> Units<'_, F> {
 }
 
 /// Packs each direction's hidden weights as `[gates, hidden]`, or `transposed` as `[hidden, gates]`.
-unsafe fn packed_weights<T: Target>(hidden: usize, args: &Args, transposed: bool) -> Vec<Packed> {
+unsafe fn packed_weights<T: Target>(
+    Layer { directions, hidden }: Layer,
+    args: &Args,
+    transposed: bool,
+) -> Vec<Packed> {
     let (args, padded) = (Shared(args), hidden.next_multiple_of(LANES));
     let pack = |_: &mut (), direction: usize| {
         // SAFETY: by the caller's promise.
@@ -145,18 +159,18 @@ unsafe fn packed_weights<T: Target>(hidden: usize, args: &Args, transposed: bool
             Packed::new::<T>(&Buffer::padded_matrix(GATES * padded, hidden, entry), padded / LANES)
         }
     };
-    map(2, || (), pack).collect()
+    map(directions, || (), pack).collect()
 }
 
 /// # Safety
-/// The addresses that the pass uses must have the sizes that `hidden` and `args` imply, with activations of type
+/// The addresses that the pass uses must have the sizes that `layer` and `args` imply, with activations of type
 /// `T::Stored` and a trace of [`gates_len`] float32 values.
-pub unsafe fn forward<T: Target>(hidden: usize, args: &Args) {
+pub unsafe fn forward<T: Target>(layer: Layer, args: &Args) {
     // SAFETY: by the caller's promise.
-    let weights = unsafe { packed_weights::<T>(hidden, args, true) };
-    let (args, tasks) = (Shared(args), Task::count(args));
+    let weights = unsafe { packed_weights::<T>(layer, args, true) };
+    let (args, tasks) = (Shared(args), Task::count(args, layer));
     for_each(tasks, |index| {
-        let task = Task::new(&args, hidden, index, tasks);
+        let task = Task::new(&args, layer, index, tasks);
         T::Vector::vectorize(
             #[inline(always)]
             // SAFETY: by the caller's promise.
@@ -217,12 +231,12 @@ unsafe fn forward_task<T: Target>(task: &Task, weight: &Packed) {
 
 /// # Safety
 /// As for [`forward`].
-pub unsafe fn backward<T: Target>(hidden: usize, args: &Args) {
+pub unsafe fn backward<T: Target>(layer: Layer, args: &Args) {
     // SAFETY: by the caller's promise.
-    let weights = unsafe { packed_weights::<T>(hidden, args, false) };
-    let (args, tasks) = (Shared(args), Task::count(args));
+    let weights = unsafe { packed_weights::<T>(layer, args, false) };
+    let (args, tasks) = (Shared(args), Task::count(args, layer));
     let of_task = |_: &mut (), index| {
-        let task = Task::new(&args, hidden, index, tasks);
+        let task = Task::new(&args, layer, index, tasks);
         let grads = T::Vector::vectorize(
             #[inline(always)]
             // SAFETY: by the caller's promise.
@@ -230,6 +244,7 @@ pub unsafe fn backward<T: Target>(hidden: usize, args: &Args) {
         );
         (task.direction, grads)
     };
+    let hidden = layer.hidden;
     for (direction, grads) in map(tasks, || (), of_task) {
         for (start, grads) in [args.grad_input_bias, args.grad_hidden_bias].into_iter().zip(grads) {
             // SAFETY: by the caller's promise.

@@ -4,21 +4,15 @@ use tch::{Device, Kind, Tensor};
 
 use super::Parameters;
 use crate::Path;
-use crate::network::layout::{Layout, Slot, Start};
+use crate::network::gru::GruLayer;
+use crate::network::layout::{Layout, Slot};
 
 const HIDDEN: i64 = 512;
 
 pub struct Encoder {
     steps: i64,
-    forward: Direction,
-    reverse: Direction,
-}
-
-struct Direction {
-    input_weight: Slot,
-    hidden_weight: Slot,
-    input_bias: Slot,
-    hidden_bias: Slot,
+    forward: GruLayer,
+    reverse: GruLayer,
 }
 
 impl Encoder {
@@ -26,69 +20,62 @@ impl Encoder {
 
     pub fn new(inputs: i64, steps: i64, parameters: &mut Layout) -> Encoder {
         let [forward, reverse] = ["", "_reverse"].map(|direction| {
-            let mut add = |tensor: &str, shape: &[i64]| {
-                parameters.add(
-                    format!("frame_embs_encoder.{tensor}_l0{direction}"),
-                    shape,
-                    Start::FanIn(HIDDEN),
-                )
-            };
-            Direction {
-                input_weight: add("weight_ih", &[3 * HIDDEN, inputs]),
-                hidden_weight: add("weight_hh", &[3 * HIDDEN, HIDDEN]),
-                input_bias: add("bias_ih", &[3 * HIDDEN]),
-                hidden_bias: add("bias_hh", &[3 * HIDDEN]),
-            }
+            GruLayer::new(
+                |tensor| [format!("frame_embs_encoder.{tensor}_l0{direction}")],
+                inputs,
+                HIDDEN,
+                parameters,
+            )
         });
         Encoder { steps, forward, reverse }
     }
 
-    /// From `[rows, steps, inputs]` to float32 `[rows, OUTPUTS]`.
+    /// Goes from `[rows, steps, inputs]` to float32 `[rows, OUTPUTS]`.
     pub(super) fn forward<'a>(&'a self, sequence: &Tensor, parameters: &mut Parameters<'a, '_>) -> Tensor {
         let forward = if parameters.pass.path != Path::Plain && sequence.device() == Device::Cpu {
-            self.forward.by_cells(sequence, parameters)
+            self.fused(sequence, parameters)
         } else {
-            self.forward.by_libtorch(sequence, parameters)
+            self.by_libtorch(sequence, parameters)
         };
         // At the last step the reverse direction has seen one input, so its hidden weights only ever meet zeros.
-        let projected = self.reverse.projected(&sequence.select(1, -1), parameters);
-        let reverse =
-            cell(&projected, &parameters.read(&self.reverse.hidden_bias, Kind::Float), &forward.zeros_like());
+        let GruLayer { input_weight, input_bias, hidden_bias, .. } = &self.reverse;
+        let [weight, bias] = [input_weight, input_bias].map(|slot| read(slot, sequence.kind(), parameters));
+        let projected = sequence.select(1, -1).linear(&weight, Some(bias));
+        let reverse = cell(&projected, &read(hidden_bias, Kind::Float, parameters), &forward.zeros_like());
         Tensor::cat(&[forward, reverse], 1)
     }
 
     pub fn macs(&self) -> i64 {
-        let Direction { input_weight, hidden_weight, .. } = &self.forward;
-        self.steps * (input_weight.len() + hidden_weight.len()) + self.reverse.input_weight.len()
+        self.steps * self.forward.macs_per_frame() + self.reverse.input_weight.len()
     }
-}
 
-impl Direction {
-    /// The last state. On a GPU this is cuDNN's GRU.
+    /// Returns the forward direction's last state. On a GPU this is cuDNN's GRU.
     fn by_libtorch<'a>(&'a self, sequence: &Tensor, parameters: &mut Parameters<'a, '_>) -> Tensor {
-        let slots = [&self.input_weight, &self.hidden_weight, &self.input_bias, &self.hidden_bias];
-        let weights = slots.map(|slot| parameters.read(slot, sequence.kind()));
+        let GruLayer { input_weight, hidden_weight, input_bias, hidden_bias, .. } = &self.forward;
+        let weights = [input_weight, hidden_weight, input_bias, hidden_bias]
+            .map(|slot| read(slot, sequence.kind(), parameters));
         let start = Tensor::zeros([1, sequence.size()[0], HIDDEN], (sequence.kind(), sequence.device()));
         let (_, last) =
             sequence.gru(&start, &weights, true, 1, 0.0, parameters.pass.tape.is_some(), false, true);
         last.squeeze_dim(0).to_kind(Kind::Float)
     }
 
-    /// The last state. The input's product has the sequence's precision and the state stays float32, a mix that
-    /// libtorch's GRU for CPUs does not offer.
-    fn by_cells<'a>(&'a self, sequence: &Tensor, parameters: &mut Parameters<'a, '_>) -> Tensor {
-        let [weight, bias] =
-            [&self.hidden_weight, &self.hidden_bias].map(|slot| parameters.read(slot, Kind::Float));
-        let start = Tensor::zeros([sequence.size()[0], HIDDEN], (Kind::Float, sequence.device()));
-        let steps = self.projected(sequence, parameters).unbind(1);
-        steps.iter().fold(start, |state, input| cell(input, &state.linear(&weight, Some(&bias)), &state))
+    /// Returns the forward direction's last state, by the CPU's fused kernels.
+    fn fused<'a>(&'a self, sequence: &Tensor, parameters: &mut Parameters<'a, '_>) -> Tensor {
+        let (mut branch, kind, steps) = (parameters.pass.branch(), sequence.kind(), sequence.size()[1]);
+        let last = self.forward.fused(sequence, kind, false, &mut branch).select(1, -1).to_kind(Kind::Float);
+        branch.record(move |grad, _| {
+            Some(grad.to_kind(kind).unsqueeze(1).constant_pad_nd([0, 0, steps - 1, 0]))
+        });
+        let last = branch.leaf(&last);
+        parameters.encoded = Some((last.shallow_clone(), branch));
+        last
     }
+}
 
-    fn projected<'a>(&'a self, input: &Tensor, parameters: &mut Parameters<'a, '_>) -> Tensor {
-        let [weight, bias] =
-            [&self.input_weight, &self.input_bias].map(|slot| parameters.read(slot, input.kind()));
-        input.linear(&weight, Some(bias))
-    }
+/// Reads a tensor of a layer that has one direction.
+fn read<'a>(slot: &'a Slot, kind: Kind, parameters: &mut Parameters<'a, '_>) -> Tensor {
+    parameters.read(slot, kind).squeeze_dim(0)
 }
 
 /// The next state, from the projections of the input and of the state. Gates are in the order reset, update, new.

@@ -37,6 +37,10 @@ pub enum TargetName {
 impl TargetName {
     /// Returns the fastest target that this CPU has for activations of `kind`.
     pub fn best(kind: Kind) -> TargetName {
+        #[cfg(test)]
+        if let Some(name) = crate::cpu::testing::FORCED.get() {
+            return name;
+        }
         let is_fast = |&name: &TargetName| name != TargetName::Avx512Bf16Dot || *x86::IS_AMD;
         Self::supported(kind).find(is_fast).unwrap_or_else(|| panic!("there is no CPU kernel for {kind:?}"))
     }
