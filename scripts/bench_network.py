@@ -9,8 +9,10 @@ from __future__ import annotations
 import argparse
 import importlib
 import os
+import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -18,7 +20,7 @@ from typing import Any
 from bench_support import run
 
 EXTRACTORS = {"cnn14": "panns", "ast": "ast"}
-PARTS = ["step", "infer", *EXTRACTORS]
+PARTS = ["step", "fusion", "infer", "shared", *EXTRACTORS]
 Report = dict[str, Any]
 
 
@@ -85,6 +87,34 @@ class Benchmark:
             ours = self.ours(f"Training step, batch {batch}", "step", "--batch", batch)
             self.beside(ours, "recipe.py", "step", "--batch", batch)
 
+    def fusion(self) -> None:
+        """The embedding has the size of Cnn14's frames."""
+        ours = self.ours("Training step with frame fusion", "step", "--frame-embedding", "2048,125")
+        embedding = ["--fusion", "frame", "--embedding-dim", 2048, "--embedding-len", 125]
+        self.beside(ours, "recipe.py", "step", *embedding)
+
+    def shared(self) -> None:
+        """Times our step on a CPU that is also busy with something else."""
+        for batch in self.args.batches if self.args.device == "cpu" else []:
+            # Two jobs must overlap for most of their steps, so small steps are repeated more often.
+            steps = self.args.steps * max(2, 100 // sum(map(int, batch.split(","))))
+            step = ["step", "--batch", batch, "--json", "--steps", steps, *self.common]
+            command = [self.args.worker, "bench", *step]
+            alone = run(command).report["step_ms"]
+            with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+                try:
+                    beside = run(command).report["step_ms"]
+                finally:
+                    busy.kill()
+            with ThreadPoolExecutor(2) as pool:
+                paired = max(job.report["step_ms"] for job in pool.map(run, [command] * 2))
+            print(
+                f"Training step, batch {batch}, alone: {alone:.2f} ms\n"
+                f"  beside one busy process: {beside / alone:.2f} times as long\n"
+                f"  the slower of two at once: {paired / alone:.2f} times as long",
+                flush=True,
+            )
+
     def infer(self) -> None:
         self.beside(self.ours("Inference, 24 clips", "infer", "--batch", 24), "recipe.py", "infer")
         self.ours("Inference, 1 clip (the peer takes only 24)", "infer", "--batch", 1)
@@ -119,7 +149,7 @@ def main() -> None:
         if part in EXTRACTORS:
             bench.extractor(part)
         else:
-            {"step": bench.step, "infer": bench.infer}[part]()
+            getattr(bench, part)()
 
 
 if __name__ == "__main__":

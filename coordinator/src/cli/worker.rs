@@ -21,6 +21,9 @@ pub(super) fn cannot_start(program: &Path) -> String {
 /// Becomes the worker with this process's arguments, so that its output, signals and exit status are this command's.
 pub(super) fn hand_over() -> anyhow::Result<ExitCode> {
     let program = program();
-    Err(Command::new(&program).args(std::env::args_os().skip(1)).exec())
-        .with_context(|| cannot_start(&program))
+    Err(Command::new(&program)
+        .args(std::env::args_os().skip(1))
+        .envs(sedcoord_commands::openmp_environment())
+        .exec())
+    .with_context(|| cannot_start(&program))
 }

@@ -4,6 +4,16 @@ use std::str::FromStr;
 
 use sedcoord_sweep::Precision;
 
+/// Returns the variable that a process which computes must be started with, unless OpenMP has been told how to wait.
+///
+/// By default an idle OpenMP thread spins for milliseconds. That starves whatever shares its core, the other threads of
+/// the job included, and counts as estimated energy. The library reads the variable as it loads, before `main`.
+pub fn openmp_environment() -> Option<(&'static str, &'static str)> {
+    const SPIN_COUNT: &str = "GOMP_SPINCOUNT";
+    let is_set = [SPIN_COUNT, "OMP_WAIT_POLICY"].iter().any(|name| std::env::var_os(name).is_some());
+    (!is_set).then_some((SPIN_COUNT, "1000"))
+}
+
 /// A value of `--device`, or one entry of `--devices`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DeviceName {

@@ -7,7 +7,7 @@ pub mod embed;
 pub mod finding;
 pub mod predict;
 
-pub use compute::{DeviceName, PrecisionName};
+pub use compute::{DeviceName, PrecisionName, openmp_environment};
 
 /// The release of libtorch that the worker is built with and runs on.
 pub const LIBTORCH_RELEASE: &str = "2.11";
