@@ -14,6 +14,8 @@ const STRIP_GROUPS: usize = 192;
 const MIN_POSITIONS: usize = 48;
 /// Rows are cut into parts until each thread has this many, so that no thread is left alone with a long one.
 const PARTS_PER_THREAD: usize = 8;
+/// Each part has its own copy of the weight's gradient, and one thread adds them up.
+const MAX_WANTED_PARTS: usize = 96;
 
 /// Reads a block's source as values of type `S`, which is float32 where the source is recomputed.
 pub struct Reader<'a, T, S> {
@@ -68,7 +70,7 @@ impl<'a, T: Target, S: Float> Reader<'a, T, S> {
                 .map(|index| (index / bands * down * mel + index % bands * across) * width)
                 .collect()
         };
-        let wanted_parts = PARTS_PER_THREAD * tch::get_num_threads() as usize;
+        let wanted_parts = (PARTS_PER_THREAD * tch::get_num_threads() as usize).min(MAX_WANTED_PARTS);
         Reader {
             shape,
             args: Shared(args),

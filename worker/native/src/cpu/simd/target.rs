@@ -1,6 +1,7 @@
 //! Chooses the instruction set and the number types that kernels run with.
 //!
-//! The choice depends only on the CPU and the activations' type, so that a job repeats bit for bit.
+//! The choice depends only on the CPU and the activations' type, so that a job repeats bit for bit on one kind of CPU
+//! with one number of threads.
 
 use tch::Kind;
 

@@ -20,8 +20,10 @@ use crate::gate::TAPS;
 const BLOCK_TILES: usize = 48;
 /// The filter's gradient takes longer blocks, since it reads and writes all its sums for each.
 const GRAD_BLOCK_TILES: usize = 64;
-/// The filter's gradient is summed in this many parts for each thread. Each part costs a pass over its own sums.
+/// The filter's gradient is summed in up to this many parts for each thread, so that a slow thread can take fewer.
 const PARTS_PER_THREAD: usize = 4;
+/// Each part costs a pass over its own sums, so a thread gets several only if each has this many blocks.
+const MIN_PART_BLOCKS: usize = 4;
 
 /// Returns the frames and bands of a tile. Larger tiles magnify rounding more, which bfloat16 has no digits for.
 #[inline(always)]
@@ -130,7 +132,9 @@ pub fn grad_filter<T: Target>(
     grad: &[Group<T::Stored>],
 ) -> Buffer<f32> {
     let (tiles, per_tap) = (shape.tiles::<T>(), shape.input_groups * LANES * shape.output_groups);
-    let parts = (tiles / (4 * GRAD_BLOCK_TILES)).clamp(1, PARTS_PER_THREAD * tch::get_num_threads() as usize);
+    let (threads, block_count) = (tch::get_num_threads() as usize, tiles.div_ceil(GRAD_BLOCK_TILES));
+    let parts =
+        (block_count / MIN_PART_BLOCKS).clamp(threads, PARTS_PER_THREAD * threads).min(block_count).max(1);
     let scratch = || [shape.input_groups, shape.output_groups].map(GradOperand::<T>::new);
     let of_parts = map(parts, scratch, |[inputs, grads], part| {
         let mut sums = Planes::<f32>::new::<T>(shape.input_groups * LANES, shape.output_groups);
