@@ -1,5 +1,8 @@
 //! Where a command computes.
 
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
 use anyhow::bail;
 use sedcoord_commands::DeviceName;
 use sedcoord_native::errors::Cause;
@@ -7,6 +10,16 @@ use sedcoord_native::runtime;
 use tch::{Device, Kind, Tensor};
 
 use crate::failure::{BadInput, catching};
+
+/// Starts this program again if it lacks [`sedcoord_commands::openmp_environment`], which `coord` and the agent pass.
+pub fn restart_for_openmp() {
+    if let (Some((name, value)), Ok(program)) =
+        (sedcoord_commands::openmp_environment(), std::env::current_exe())
+    {
+        let error = Command::new(program).args(std::env::args_os().skip(1)).env(name, value).exec();
+        tracing::warn!("idle threads will spin, because the worker cannot start itself again: {error}");
+    }
+}
 
 /// Prepares libtorch. With no device named it takes the GPU if there is one, and with no count every thread.
 pub fn start(device: Option<DeviceName>, threads: Option<u16>) -> anyhow::Result<Device> {

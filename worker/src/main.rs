@@ -68,6 +68,9 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     sedcoord_agent::init_logging();
     let is_brief = matches!(cli.command, Some(Command::Predict(_) | Command::Embed(_)));
+    if is_brief || matches!(cli.command, Some(Command::Bench(_))) {
+        compute::restart_for_openmp();
+    }
     let outcome = match cli.command {
         None => sedcoord_agent::run(cli.agent),
         Some(Command::Bench(command)) => bench::run(command),

@@ -46,6 +46,7 @@ fn command(program: &Path, environment: &[(&str, String)]) -> io::Result<(Comman
     let (socket, childs_socket) = UnixStream::pair()?;
     let mut command = Command::new(program);
     command.envs(environment.iter().cloned()).env_remove(TOKEN_VARIABLE).stdin(OwnedFd::from(childs_socket));
+    command.envs(sedcoord_commands::openmp_environment());
     // Ctrl-C must reach the agent alone, which then ends its ranks in order.
     command.process_group(0).kill_on_drop(true);
     Ok((command, socket))
