@@ -48,7 +48,9 @@ impl Scheduler {
         live.owed_acks.insert(id.rank as usize);
         let end = match report.end.expect("it has ended") {
             report::End::Result(_) if id.rank > 0 => RankEnd::Followed,
-            report::End::Result(result) if result.kind_name() == asked_kind => RankEnd::Answered(result),
+            report::End::Result(result) if result.kind_name() == asked_kind => {
+                RankEnd::Answered(result.into())
+            }
             report::End::Result(_) => RankEnd::Failed {
                 failure: Failure::new(failure::Kind::Machine, "it answered another kind of task"),
                 maybe_knock_on: false,

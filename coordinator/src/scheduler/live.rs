@@ -48,7 +48,7 @@ pub struct Live {
 #[derive(Debug)]
 pub(super) enum RankEnd {
     /// Rank 0 gave the task's result.
-    Answered(TaskResult),
+    Answered(Box<TaskResult>),
     /// It finished its part, or was stopped because another rank had ended.
     Followed,
     Failed {
@@ -148,7 +148,7 @@ impl Live {
         };
         Some(match cause {
             RankEnd::Answered(result) => {
-                Verdict { end: End::Succeeded, result: Some(result.clone()), ..Verdict::default() }
+                Verdict { end: End::Succeeded, result: Some(TaskResult::clone(result)), ..Verdict::default() }
             }
             RankEnd::Failed { failure, maybe_knock_on: false } => {
                 failed(End::Failed, failure.kind(), quote(*rank, failure))

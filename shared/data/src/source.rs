@@ -271,13 +271,16 @@ impl Clip {
     }
 }
 
-/// The table's labels, and its clips with what their names mean.
+/// A clip, with what its name means among the recordings.
+type LocatedClip = (Clip, Place);
+
+/// Returns the table's labels and its clips.
 fn read_table(
     source: &Source,
     table: Table,
     reading: &Reading,
     faults: &mut Faults,
-) -> Result<(Vec<String>, Vec<(Clip, Place)>)> {
+) -> Result<(Vec<String>, Vec<LocatedClip>)> {
     let Reading { recordings, options, .. } = *reading;
     let Some(path) = &source.labels else {
         let clip = |(index, name): (usize, &String)| {
