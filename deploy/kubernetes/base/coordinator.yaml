@@ -24,7 +24,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: coordinator
-          image: sedcoord-coordinator:0.1.0
+          image: sedcoord-coordinator:0.2.0
           command: [coord, serve]
           args:
             - --listen=0.0.0.0:7470

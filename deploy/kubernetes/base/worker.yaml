@@ -30,7 +30,7 @@ spec:
       containers:
         # It listens on nothing, and ends its own stalled tasks, so it has no probes.
         - name: worker
-          image: sedcoord-worker:0.1.0
+          image: sedcoord-worker:0.2.0
           command: [coord-worker]
           env:
             - { name: SEDCOORD_COORDINATOR, value: "https://sedcoord:7470" }

@@ -23,7 +23,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       initContainers:
         - name: synth
-          image: sedcoord-coordinator:0.1.0
+          image: sedcoord-coordinator:0.2.0
           command: [coord, synth, /data/demo, --clip-seconds=2, --classes=5]
           resources: &resources
             requests: { cpu: 500m, memory: 256Mi }
@@ -36,7 +36,7 @@ spec:
             - { name: data, mountPath: /data }
       containers:
         - name: submit
-          image: sedcoord-coordinator:0.1.0
+          image: sedcoord-coordinator:0.2.0
           command: [coord, submit, /sweeps/demo.toml]
           env:
             - { name: SEDCOORD_COORDINATOR, value: "https://sedcoord:7470" }

@@ -30,7 +30,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: etcd
-          image: sedcoord-etcd:0.1.0
+          image: sedcoord-etcd:0.2.0
           command: [etcd]
           args:
             - --name=$(POD)
