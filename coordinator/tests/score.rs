@@ -332,8 +332,19 @@ fn a_jobs_stored_scores_are_scored_on_their_own_clips() {
     assert_eq!((&student["clips"], &student["collar_f1"]), (&json!(1), &json!(1.0)));
     assert_eq!(files.json("--scores scores.safetensors --network teacher")["collar_f1"], 0.0);
     assert!(files.refusal(&format!("{REFERENCE} --scores clean --network teacher")).contains("names none"));
+    assert_eq!(files.json("--scores scores.safetensors --against clean")["clips"], 1);
+    assert!(files.refusal(&format!("{REFERENCE} --detections scores.safetensors")).contains("as --scores"));
     files.write("other.safetensors", "not one");
     assert!(
         files.refusal(&format!("{REFERENCE} --scores other.safetensors")).contains("is not a scores file")
     );
+}
+
+#[test]
+fn tables_that_name_their_labels_differently_are_told_how_to_agree() {
+    let files = Files::new();
+    files.write("raven/a.txt", "Selection\tBegin Time (s)\tEnd Time (s)\tWho\n1\t0\t3\tDog\n");
+    files.write("raven/b.txt", "Selection\tBegin Time (s)\tEnd Time (s)\tSpecies\n1\t0\t3\tDog\n");
+    let mixed = files.refusal("--truth raven --durations durations.tsv --scores clean --label-column Who");
+    assert!(mixed.contains("b.txt") && mixed.contains("rename it to Who"), "{mixed}");
 }

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use sedcoord_proto::artifact::{CHECKPOINT, CURVE, MANIFEST, MODEL, SCORES};
 use sedcoord_proto::{Artifact, JobFiles};
 
+use super::export::model_file::check_name;
 use super::files::Files;
 use super::read::Source;
 use crate::BadInput;
@@ -42,6 +43,9 @@ enum Kind {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if matches!(args.file, Kind::Model | Kind::Scores | Kind::Checkpoint) {
+        check_name(&args.out)?;
+    }
     let mut files = Files::open(&args.from).await?;
     let artifact = args.choose(&files.of_job(&args.job).await?).map_err(BadInput::of)?;
     match args.out {

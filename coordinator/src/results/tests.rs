@@ -215,7 +215,7 @@ fn a_sweep_whose_scores_are_all_zero_says_so() {
         finished(lab)["warnings"].to_string()
     };
     let untrained = || task_result::Kind::Train(TrainResult::default());
-    assert!(warnings_after("", "train", untrained()).contains("every validation score is 0"));
+    assert!(warnings_after("", "train", untrained()).contains("every trial scores 0"));
     assert_eq!(warnings_after("seeds = [1, 2]", "train", untrained()), "[]");
 
     let zeros = json!({"psds1": 0.0, "psds2": 0.0}).to_string();

@@ -8,7 +8,7 @@ use super::{Spread, TrialSummary};
 /// One warning if no trial has scored on validation data, or else one for each test set on which none has.
 pub(super) fn warnings(trials: &[TrialSummary]) -> impl Iterator<Item = String> + use<> {
     if are_all_zero(trials.iter().filter_map(|trial| trial.objective)) {
-        let warning = "every validation score is 0, so no network has learnt to find the events and the ranking means \
+        let warning = "every trial scores 0 on the validation objective, so the ranking means \
             nothing; train for more `train.epochs` or `train.steps_per_epoch`, try another `train.lr`, and see that \
             `coord check` counts the events that you expect";
         return vec![warning.to_owned()].into_iter();

@@ -40,7 +40,7 @@ pub struct Args {
     scores: Option<PathBuf>,
     /// A table of detections, or a folder with a file for each recording or for each threshold
     #[arg(long, value_name = "FILE|DIR", group = "output")]
-    detections: Option<PathBuf>,
+    pub(super) detections: Option<PathBuf>,
     /// Whose scores to take from a scores.safetensors [default: student]
     #[arg(long, conflicts_with = "detections")]
     pub(super) network: Option<NetworkName>,

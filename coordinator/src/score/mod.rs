@@ -57,6 +57,12 @@ fn read(args: &Args) -> sedcoord_metrics::Result<Inputs> {
     let network = args.network.map(Network::from).unwrap_or_default();
     let read_stored = move |path: &Path| stored::read(path, network);
     let systems = args.systems(&read_stored);
+    if let Some(path) = args.detections.as_deref().filter(|path| stored::is_stored(path)) {
+        return Err(Error::Invalid(format!(
+            "{} holds frame scores, not detections; give it as --scores",
+            path.display()
+        )));
+    }
     let has_stored = systems.iter().any(|system| matches!(system, Source::Stored(..)));
     if args.network.is_some() && !has_stored {
         return Err(Error::Invalid(

@@ -33,6 +33,7 @@ pub fn a_state_folder_gives_a_jobs_files_and_every_attempts_log() {
     for (arguments, cause) in [
         (format!("fetch {crashed} model --out kept"), "has no model.safetensors"),
         (format!("fetch {done} scores --out kept"), "[\"dev_test\", \"unlabelled\"]"),
+        (format!("fetch {done} model --out kept.onnx"), "give --out kept.safetensors"),
         (format!("fetch {done} model --out kept/model"), "cannot write kept/model"),
         (format!("logs {done} --task cook"), "no task \"cook\""),
         ("fetch ../state.redb model --out kept".into(), "there is no job"),

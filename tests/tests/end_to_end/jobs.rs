@@ -118,7 +118,8 @@ fn new_test_sets_only_evaluate_and_coord_score_gives_the_jobs_numbers() {
         "{blind}"
     );
     assert_eq!(Tensors::at(&blind["scores"]).tensors["frames"].0, [5]);
-    assert!(long["windows"] == 80 && number(&long["student"]["psds2"]) > 0.1, "{long}");
+    // Each of the 20 clips of 3.5 s has six windows of 1 s, which overlap by half.
+    assert!(long["windows"] == 120 && number(&long["student"]["psds2"]) > 0.1, "{long}");
     write_score_tables(&home, &Tensors::at(&long["scores"]));
     let truth = "--truth long/metadata/validation/validation.tsv --durations long/metadata/validation/validation_durations.tsv";
     let scored = json(&succeeded(home.coord(&format!("score {truth} --scores tables --median 7 --json"))));

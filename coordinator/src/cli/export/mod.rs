@@ -1,7 +1,7 @@
 //! `coord export`: a job's model, or a trial's submission to the DCASE challenge.
 
 mod meta;
-mod model_file;
+pub(super) mod model_file;
 mod submission;
 
 use std::path::PathBuf;

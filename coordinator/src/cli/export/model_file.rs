@@ -31,11 +31,11 @@ const OTHER_FORMATS: [(&str, &[&str]); 8] = [
 ];
 
 /// Refuses a file's name that promises another format than safetensors.
-pub(super) fn check_name(out: &Path) -> Result<(), BadInput> {
+pub(in crate::cli) fn check_name(out: &Path) -> Result<(), BadInput> {
     let extension = out.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     match OTHER_FORMATS.iter().find(|(_, extensions)| extensions.contains(&extension.as_str())) {
         Some((format, _)) if !out.is_dir() => Err(BadInput(format!(
-            "{} is the name of {format}, but a model is exported only as safetensors; give --out {}",
+            "{} is the name of {format}, but this file can be written only as safetensors; give --out {}",
             out.display(),
             out.with_extension("safetensors").display()
         ))),

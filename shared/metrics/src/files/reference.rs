@@ -166,10 +166,14 @@ impl<'a> Reference<'a> {
         notes.0.append(&mut self.faults.warnings);
         self.index();
         let mut runs = vec![0; self.clips.len()];
+        let mut in_whole_set = vec![false; self.clips.len()];
         for system in systems {
-            system.positions(self).for_each(|position| runs[position] += 1);
+            for position in system.positions(self) {
+                runs[position] += 1;
+                in_whole_set[position] |= system.is_whole_set;
+            }
         }
-        let has_whole_sets = !systems.is_empty() && systems.iter().all(|system| system.is_whole_set);
+        let has_whole_sets = systems.iter().any(|system| system.is_whole_set);
         if let KnownClips::Audio { recordings, .. } = self.known
             && !has_whole_sets
         {
@@ -180,11 +184,11 @@ impl<'a> Reference<'a> {
         }
 
         let (mut eventless, mut unscored, mut in_other_sets) = (Vec::new(), Vec::new(), Vec::new());
-        let mut runs = runs.into_iter();
+        let mut coverage = runs.into_iter().zip(in_whole_set);
         self.clips.retain(|clip| {
-            let runs = runs.next().unwrap_or(0);
+            let (runs, in_whole_set) = coverage.next().unwrap_or_default();
             let (names, is_kept) = match clip.listed {
-                true if has_whole_sets && runs == 0 => (&mut in_other_sets, false),
+                true if has_whole_sets && !in_whole_set => (&mut in_other_sets, false),
                 true => return true,
                 false if runs >= systems.len() => (&mut eventless, true),
                 false => (&mut unscored, false),

@@ -150,12 +150,12 @@ fn label_column(table: &Table, reading: &Reading) -> Result<Option<usize>> {
         return if is_rare { Ok(None) } else { table.column(Column::Label) };
     }
     table.column(Column::Label)?.map(Some).ok_or_else(|| {
-        let or_default = match header.options.label_column {
+        let otherwise = match header.options.label_column {
             None => format!(", or {}", reading.role.default_label()),
-            Some(_) => String::new(),
+            Some(ref name) => format!(", or rename it to {name} if the other tables call it that"),
         };
         table.header_error(format!(
-            "no column is named {}; say which of {:?} holds the labels, with {}{or_default}",
+            "no column is named {}; say which of {:?} holds the labels, with {}{otherwise}",
             header.name(Column::Label),
             header.cells,
             reading.role.option_for(Column::Label).unwrap_or_default(),
