@@ -11,7 +11,7 @@ use sedcoord_sweep::Precision;
 pub fn openmp_environment() -> Option<(&'static str, &'static str)> {
     const SPIN_COUNT: &str = "GOMP_SPINCOUNT";
     let is_set = [SPIN_COUNT, "OMP_WAIT_POLICY"].iter().any(|name| std::env::var_os(name).is_some());
-    (!is_set).then_some((SPIN_COUNT, "1000"))
+    (!is_set).then_some((SPIN_COUNT, "300"))
 }
 
 /// A value of `--device`, or one entry of `--devices`.
