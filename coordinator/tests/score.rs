@@ -332,7 +332,6 @@ fn a_jobs_stored_scores_are_scored_on_their_own_clips() {
     assert_eq!((&student["clips"], &student["collar_f1"]), (&json!(1), &json!(1.0)));
     assert_eq!(files.json("--scores scores.safetensors --network teacher")["collar_f1"], 0.0);
     assert!(files.refusal(&format!("{REFERENCE} --scores clean --network teacher")).contains("names none"));
-    assert_eq!(files.json("--scores scores.safetensors --against clean")["clips"], 1);
     assert!(files.refusal(&format!("{REFERENCE} --detections scores.safetensors")).contains("as --scores"));
     files.write("other.safetensors", "not one");
     assert!(
@@ -347,4 +346,23 @@ fn tables_that_name_their_labels_differently_are_told_how_to_agree() {
     files.write("raven/b.txt", "Selection\tBegin Time (s)\tEnd Time (s)\tSpecies\n1\t0\t3\tDog\n");
     let mixed = files.refusal("--truth raven --durations durations.tsv --scores clean --label-column Who");
     assert!(mixed.contains("b.txt") && mixed.contains("rename it to Who"), "{mixed}");
+}
+
+#[test]
+fn a_comparison_with_a_jobs_stored_scores_keeps_to_their_clips() {
+    let files = Files::new();
+    files.write(
+        "truth.tsv",
+        "filename,onset,offset,event_label\na.wav,0,3,Dog\nb.wav,0,3,Dog\nc.wav,0,3,Dog\n",
+    );
+    files.write("durations.tsv", "filename,duration\na.wav,180\nb.wav,180\nc.wav,180\n");
+    files.write("clean/c.tsv", "onset,offset,Dog\n0,3,0.8\n3,10,0\n");
+    let clip = |name: &str| ClipScores {
+        name: name.into(),
+        edges: vec![0.0, 3.0, 180.0],
+        values: [vec![0.9, 0.0], vec![0.4, 0.0]],
+    };
+    let scores = SetScores { classes: vec!["Dog".into()], clips: vec![clip("a.wav"), clip("b.wav")] };
+    files.write("scores.safetensors", scores.to_bytes().unwrap());
+    assert_eq!(files.json("--scores scores.safetensors --against clean")["clips"], 2);
 }
